@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use super::hash;
-use crate::model::column::Kind;
 use crate::model::context::Context;
 use crate::model::ids::CacheId;
 use crate::model::pattern::{Effect, Matcher};
 use crate::model::table_name::TableName;
-use crate::rules::{Form, Mapper, Rule, Rules};
+use crate::rules::{Form, Rule, Rules};
 use crate::source::SourceSettings;
 use crate::source::binlog::Survey;
 use crate::source::client::Error;
@@ -40,22 +39,14 @@ impl Templates {
         let mut groups = BTreeMap::new();
         for (name, known) in tables.iter().filter(|(_, known)| known.table.is_some()) {
             for rule in &known.rules {
-                let mut kinds = Vec::<Kind>::new();
-                for column in rule
-                    .used
-                    .iter()
-                    .filter_map(|used| known.columns(rule).find(|it| it.is_named(used)))
-                {
-                    kinds.push(catalogue.kind(column).await?);
+                let mut kinds = HashMap::new();
+                for used in &rule.used {
+                    if let Some(column) = known.columns(rule).find(|it| it.is_named(used)) {
+                        kinds.insert(used.as_str(), catalogue.kind(column).await?);
+                    }
                 }
-                let mapper = (kinds.len() == rule.used.len())
-                    .then(|| Mapper::new(rule, name, &kinds, &context).ok());
-                for form in mapper
-                    .flatten()
-                    .into_iter()
-                    .flat_map(|it| it.into_forms(rule))
-                    .filter(|it| it.action.has_key())
-                {
+                let forms = Form::all(rule, name, &context, |used| kinds.get(used).cloned());
+                for form in forms.into_iter().flatten().filter(|it| it.action.has_key()) {
                     let columns = Vec::from_iter(known.columns(rule).map(|it| &it.name));
                     let id = (
                         rule.name.clone(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::memcached::Share;
-use super::redis::{Node, STAMP_KEYS};
+use super::redis::{Node, is_stamp_key};
 use super::{Cache, Error, Servers};
 use crate::model::glob;
 use crate::model::keys::Name;
@@ -121,7 +121,7 @@ impl Listing<'_> {
             }
             (Cursor::Memcached { .. }, Servers::Redis(_)) => unreachable!("a cache keeps its kind"),
         };
-        keys.retain(|key| memchr::memmem::find(key, STAMP_KEYS.as_bytes()).is_none());
+        keys.retain(|key| !is_stamp_key(key));
         Ok(Some(keys))
     }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use super::memcached::{Node, Share};
 use super::pace::Pace;
-use super::redis::STAMP_KEYS;
+use super::redis::is_stamp_key;
 use super::{Cache, Error, Manner, Servers};
 use crate::base::time::Time;
 use crate::model::actions::{Action, Actions};
@@ -211,9 +211,7 @@ impl<R: FnMut(Progress<'_>)> Purge<'_, R> {
         let sifted_out = self.sift(&keys).await;
         for whole in keys {
             let key = whole.strip_prefix(self.cache.settings.prefix.as_bytes());
-            let Some(key) =
-                key.filter(|_| memchr::memmem::find(&whole, STAMP_KEYS.as_bytes()).is_none())
-            else {
+            let Some(key) = key.filter(|_| !is_stamp_key(&whole)) else {
                 continue;
             };
             let effects = self.matchers.iter().filter(|(_, keys, _)| keys.matches(key));

@@ -1,8 +1,5 @@
 //! Carries events from real servers to the core, and its commands back. It decides nothing.
 
-use crate::cache::StampFormat;
-use crate::source::sifter::Sifter;
-use crate::state::stored::{decode_stamp, encode_stamp};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,14 +18,19 @@ use super::workers::filter::Builder;
 use super::{Core, Event, Mode, News, Stopped, Tasks};
 use crate::base::time::{Time, every};
 use crate::broker::{Backlog, BrokerSettings, Consumer, Owner, Publisher};
+use crate::cache::StampFormat;
 use crate::config::{Config, rule_targets};
 use crate::model::ids::{CacheId, ReplicaId};
 use crate::rules::Rules;
 use crate::schedule::{
-    Command, Delivery, ErrandInput, Input, ParkTicket, ParkedWork, ScheduledCache, Settings,
+    Command, Delivery, ErrandInput, Input, ParkTicket, ParkedWork, Schedule, ScheduledCache,
+    Settings,
 };
 use crate::source::binlog::{self, StreamEvent, StreamInputs};
 use crate::source::client::Skew;
+use crate::source::sifter::Sifter;
+use crate::state::stored::{decode_stamp, encode_stamp};
+use crate::store::Store;
 use crate::telemetry::Metrics;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -130,6 +132,22 @@ impl Driver {
             errand: None,
             ticks: every(TICK),
         }
+    }
+
+    /// For a command that runs a core of its own. That core has no checkpoint and no readers, its
+    /// rules never change, and its purges do not rest.
+    pub fn for_command(
+        config: Arc<Config>,
+        mut settings: Settings,
+        rules: Rules,
+        mode: Mode,
+    ) -> Self {
+        settings.caches.iter_mut().for_each(|cache| cache.purge_interval = Duration::ZERO);
+        // No reader asks this store, so it needs no room for marks.
+        let core =
+            Core::new(Schedule::new(settings, None, Time::now()), Store::new(0), config.prefixes());
+        let metrics = Arc::new(Metrics::new(&config));
+        Self::start(core, config, watch::channel(rules).1, mode, metrics)
     }
 
     /// Where the live stream must send its events.

@@ -3,21 +3,17 @@
 //! That core has no readers and no broker, and writes no checkpoint and no stamp.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 
 use super::errand::{Job, Order};
-use super::{Core, Driver, Event, Mode, Stopped, schedule_settings};
-use crate::base::time::Time;
+use super::{Driver, Event, Mode, Stopped, schedule_settings};
 use crate::config::Config;
 use crate::model::work::Batch;
 use crate::rules::Rules;
-use crate::schedule::{Schedule, Settings};
+use crate::schedule::Settings;
 use crate::source::binlog::StreamEvent;
 use crate::state::stored::errands::Progress;
-use crate::store::Store;
-use crate::telemetry::Metrics;
 
 /// `show` is called a few times a second.
 pub async fn run(
@@ -26,13 +22,8 @@ pub async fn run(
     job: Job,
     mut show: impl FnMut(&Progress),
 ) -> Result<Progress, Stopped> {
-    let mut settings = Settings { is_for_one_errand: true, ..schedule_settings(&config) };
-    settings.caches.iter_mut().for_each(|cache| cache.purge_interval = Duration::ZERO);
-    // No reader asks this store, so it needs no room for marks.
-    let core =
-        Core::new(Schedule::new(settings, None, Time::now()), Store::new(0), config.prefixes());
-    let (rules, metrics) = (watch::channel(rules).1, Arc::new(Metrics::new(&config)));
-    let mut driver = Driver::start(core, config, rules, Mode::Real, metrics);
+    let settings = Settings { is_for_one_errand: true, ..schedule_settings(&config) };
+    let mut driver = Driver::for_command(config, settings, rules, Mode::Real);
     let (watchers, mut progress) = watch::channel(Progress::default());
     driver.take(Order { job, is_done: false, watchers });
     loop {

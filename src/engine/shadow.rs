@@ -5,17 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::{Core, Driver, Event, Mode, StreamState, Tasks, schedule_settings};
 use crate::audit::Watchlist;
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::model::ids::CacheId;
-use crate::schedule::Schedule;
 use crate::source::binlog::{Follower, StreamEvent, StreamStart};
-use crate::store::Store;
-use crate::telemetry::Metrics;
 
 /// A stream that has not connected by then never will.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,16 +26,9 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn start(config: Arc<Config>) -> Self {
-        let mut settings = schedule_settings(&config);
-        settings.caches.iter_mut().for_each(|cache| cache.purge_interval = Duration::ZERO);
-        // No reader asks this store, so it needs no room for marks.
-        let core =
-            Core::new(Schedule::new(settings, None, Time::now()), Store::new(0), config.prefixes());
-        let (rules, metrics) = (
-            watch::channel(config.rules.for_caches().cloned().collect()).1,
-            Arc::new(Metrics::new(&config)),
-        );
-        let driver = Driver::start(core, config, rules, Mode::Shadow, metrics);
+        let (settings, rules) =
+            (schedule_settings(&config), config.rules.for_caches().cloned().collect());
+        let driver = Driver::for_command(config, settings, rules, Mode::Shadow);
         let (mut source, mut stream) = (driver.source.clone(), Tasks::default());
         // The daemon's own id would end the daemon's stream.
         source.config.server_id = None;

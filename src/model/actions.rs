@@ -53,6 +53,11 @@ impl Action {
         1 + usize::from(self.argument().is_some())
     }
 
+    /// Adds a key, and its argument if this action takes one.
+    pub fn push(self, keys: &mut Keys, key: &[u8], argument: &[u8]) {
+        [key, argument].into_iter().take(self.width()).for_each(|part| keys.push(part));
+    }
+
     /// Each key, with its argument or else with nothing.
     pub fn items(self, keys: &Keys) -> impl Iterator<Item = (&[u8], &[u8])> {
         let width = self.width();
@@ -97,7 +102,7 @@ impl Actions {
         let mut pieces = Vec::<Keys>::new();
         for (key, argument) in self.items() {
             let mut piece = pieces.pop_if(|last| last.bytes() < bytes).unwrap_or_default();
-            [key, argument].into_iter().take(self.action.width()).for_each(|part| piece.push(part));
+            self.action.push(&mut piece, key, argument);
             pieces.push(piece);
         }
         let piece = |mut keys: Keys| {

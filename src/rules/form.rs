@@ -16,6 +16,7 @@ use crate::model::context::Context;
 use crate::model::keys::{Keys, Name};
 use crate::model::pattern::{Pattern, escape};
 use crate::model::table::Table;
+use crate::model::table_name::TableName;
 use crate::model::value::{Cell, Value};
 
 /// It has one value for each of the template's `each` variables.
@@ -54,13 +55,21 @@ enum Spelling {
     SwappedHex,
 }
 
-impl Mapper {
-    pub fn into_forms(self, rule: &Rule) -> Vec<Form> {
-        let mapper = Arc::new(self);
+impl Form {
+    /// All the forms of a rule for one table. `kind` gives that of a column by its name. `None` if the
+    /// rule does not fit the table.
+    pub fn all(
+        rule: &Rule,
+        table: &TableName,
+        context: &Context,
+        kind: impl Fn(&str) -> Option<Kind>,
+    ) -> Option<Vec<Self>> {
+        let kinds = rule.used.iter().map(|name| kind(name)).collect::<Option<Vec<_>>>()?;
+        let mapper = Arc::new(Mapper::new(rule, table, &kinds, context).ok()?);
         let form = |(index, variant): (usize, &Variant)| {
             let entry = &rule.entries[variant.entry];
             let told = placeholders(variant).filter_map(|node| Some(inverse(node)?.0));
-            Form {
+            Self {
                 template: entry.target.text.clone(),
                 action: entry.action,
                 pattern: variant.pattern(entry, &mapper.context),
@@ -72,11 +81,9 @@ impl Mapper {
                 splitters: Default::default(),
             }
         };
-        mapper.variants.iter().enumerate().map(form).collect()
+        Some(mapper.variants.iter().enumerate().map(form).collect())
     }
-}
 
-impl Form {
     fn variant(&self) -> &Variant {
         &self.mapper.variants[self.variant]
     }
@@ -238,7 +245,6 @@ mod tests {
     use super::*;
     use crate::model::collation::Collation;
     use crate::model::dialect::Dialect;
-    use crate::model::table_name::TableName;
     use crate::rules::section::RuleSection;
 
     /// Its columns are `id`, `word` and `uuid`, in the order in which the template uses them.
@@ -246,15 +252,15 @@ mod tests {
         let (table, keys) = (vec!["shop.t".into()], vec![template.into()]);
         let rule =
             Rule::new(RuleSection { table, keys, ..RuleSection::default() }, &["main"]).unwrap();
-        let kinds = rule.used.iter().map(|name| match name.as_str() {
+        let kind = |name: &str| match name {
             "id" => Kind::Integer { bytes: 8, unsigned: false },
             "uuid" => Kind::Binary { length: Some(16) },
             _ => Kind::Text(Collation::named("utf8mb4_general_ci")),
-        });
+        };
         let (table, context) =
             (TableName::new("shop", "t"), Context::offline(None, Dialect::Mysql));
-        let mapper = Mapper::new(&rule, &table, &Vec::from_iter(kinds), &context).unwrap();
-        (mapper.into_forms(&rule).remove(0), rule.used)
+        let mut forms = Form::all(&rule, &table, &context, |name| Some(kind(name))).unwrap();
+        (forms.remove(0), rule.used)
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::model::keys::Name;
 use crate::model::pattern::{Sift, Trace};
 use crate::model::table_name::TableName;
 use crate::model::value::{Missing, Value};
-use crate::rules::{Form, Mapper, Rule, Rules, TargetCache};
+use crate::rules::{Form, Rule, Rules, TargetCache};
 
 /// It serves one scan, so that it reads each table's definition once.
 pub struct Sifter {
@@ -75,9 +75,8 @@ impl Sifter {
             let sieve = rule.zip(reader.describe(&id.1).await?).and_then(|(rule, layout)| {
                 let places =
                     rule.used.iter().map(|name| layout.place(name)).collect::<Option<Vec<_>>>()?;
-                let kinds = Vec::from_iter(places.iter().map(|&it| layout.kinds[it].clone()));
-                let mut forms =
-                    Mapper::new(&rule, &layout.name, &kinds, &context).ok()?.into_forms(&rule);
+                let kind = |name: &str| Some(layout.kinds[layout.place(name)?].clone());
+                let mut forms = Form::all(&rule, &layout.name, &context, kind)?;
                 forms.retain(|it| {
                     it.action == Action::Delete && it.names_one_row(&rule, &layout.table)
                 });

@@ -4,8 +4,7 @@
 //! `mark:` key reads as marked.
 //!
 //! Memory goes to filters first, then to marks and claims; ordinary items get what is left. Marks and
-//! claims have a lock each, which a client holds for one key at a time.
-//! The daemon never touches ordinary
+//! claims have a lock each, which a client holds for one key at a time. The daemon never touches ordinary
 //! items, not even to evict them: the server does that. So no client can hold up invalidation.
 
 mod batches;

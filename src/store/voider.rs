@@ -164,10 +164,7 @@ impl Voider {
             && let Some((rule, newest)) = owed.all.remove(&last)
         {
             let keys = due.entry((rule.clone(), last.action)).or_default();
-            [&last.key, &last.argument]
-                .into_iter()
-                .take(last.action.width())
-                .for_each(|it| keys.push(it));
+            last.action.push(keys, &last.key, &last.argument);
             if newest > now {
                 owed.by_time.insert((newest, last.clone()));
                 owed.all.insert(last, (rule, newest));

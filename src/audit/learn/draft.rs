@@ -12,7 +12,7 @@ use crate::model::dialect::Dialect;
 use crate::model::table::Table;
 use crate::model::table_name::TableName;
 use crate::rules::section::{FieldSection, RuleSection, Scalar};
-use crate::rules::{Form, Mapper, Rule, Rules, TargetCache, spell};
+use crate::rules::{Form, Rule, Rules, TargetCache, spell};
 use crate::source::binlog::cascade::{self, Cause};
 use crate::source::binlog::fallout::purging_column;
 use crate::source::rows::Layout;
@@ -95,8 +95,7 @@ impl RuleDraft {
         kind: impl Fn(&str) -> Option<Kind>,
     ) -> Option<(Arc<Rule>, Vec<Form>)> {
         let rule = self.rule()?;
-        let kinds = rule.used.iter().map(|name| kind(name)).collect::<Option<Vec<_>>>()?;
-        let forms = Mapper::new(&rule, &self.table_name, &kinds, context).ok()?.into_forms(&rule);
+        let forms = Form::all(&rule, &self.table_name, context, kind)?;
         Some((rule, forms))
     }
 

@@ -22,7 +22,7 @@ use redis::{Cmd, Value};
 
 use self::discovery::Map;
 pub use self::node::Node;
-pub(super) use self::stamps::STAMP_KEYS;
+pub(super) use self::stamps::is_stamp_key;
 pub use self::stamps::{StampFormat, Stamping};
 use super::Error;
 use super::health::Patience;

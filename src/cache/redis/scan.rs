@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use redis::Cmd;
 
-use super::Redis;
 use super::node::{Link, Node, parsed};
+use super::{Redis, Request};
 use crate::cache::health::{Patience, within};
 use crate::cache::pace::Pace;
 use crate::cache::{Error, RefusalKind};
@@ -59,6 +59,13 @@ impl Redis {
         Ok(())
     }
 
+    /// Asks for one step of a scan over a hash.
+    pub(super) fn scan_fields(&self, key: &[u8], cursor: u64) -> Request {
+        let mut scan = self.request("HSCAN", key);
+        scan.command.arg(cursor).arg("COUNT").arg(FIELDS_PER_STEP);
+        scan
+    }
+
     /// Returns how many fields of a hash it removed.
     pub(in crate::cache) async fn remove_fields(
         &self,
@@ -68,8 +75,7 @@ impl Redis {
     ) -> Result<u64, Error> {
         let (mut cursor, mut server, mut removed) = (0, None, 0);
         loop {
-            let mut scan = self.request("HSCAN", key);
-            scan.command.arg(cursor).arg("COUNT").arg(FIELDS_PER_STEP);
+            let scan = self.scan_fields(key, cursor);
             let (page, from) = match self.run(&[scan], Patience::Unfailing).await.remove(0) {
                 Err(error) if error.is(RefusalKind::WrongType) => return Ok(removed),
                 answer => answer?,

@@ -19,7 +19,7 @@ use crate::net::cluster::slot;
 use crate::schedule::Stamp;
 
 /// What follows the cache's prefix in every stamp's key. No purge takes these.
-pub const STAMP_KEYS: &str = "binsweep:stamp:";
+const STAMP_KEYS: &str = "binsweep:stamp:";
 /// How many numbers are tried in a key. Only a master with very few slots gets none of them.
 const MAX_NUMBER: u32 = 4096;
 /// An account that may not have a stamp is not asked again for this long.
@@ -53,6 +53,11 @@ pub struct Found {
     pub value: Option<Vec<u8>>,
     pub has_gone_back: bool,
     pub is_late: bool,
+}
+
+/// Whether a key is a stamp, of this deployment or of one with another prefix.
+pub fn is_stamp_key(key: &[u8]) -> bool {
+    memchr::memmem::find(key, STAMP_KEYS.as_bytes()).is_some()
 }
 
 impl Redis {

@@ -13,7 +13,6 @@ use crate::model::keys::Name;
 
 /// A hash with more fields is not read whole.
 const MAX_FIELDS: usize = 1000;
-const FIELDS_PER_STEP: usize = 256;
 
 /// What a name holds, with its size in bytes.
 #[derive(Clone, Copy)]
@@ -111,8 +110,7 @@ impl Redis {
         key: &[u8],
         cursor: u64,
     ) -> Result<(u64, Vec<Vec<u8>>), Error> {
-        let mut scan = self.request("HSCAN", key);
-        scan.command.arg(cursor).arg("COUNT").arg(FIELDS_PER_STEP);
+        let scan = self.scan_fields(key, cursor);
         let page = self.ask_each::<(u64, Vec<Vec<u8>>)>(&[scan]).await?.remove(0);
         let (cursor, pairs) = page.unwrap_or_default();
         Ok((cursor, pairs.into_iter().step_by(2).collect()))

@@ -13,7 +13,7 @@ use crate::model::context::Context;
 use crate::model::pattern::{self, Pattern, Sift, Trace};
 use crate::model::table::Table;
 use crate::rules::section::Operation;
-use crate::rules::{Form, Mapper, Rule};
+use crate::rules::{Form, Rule};
 
 pub struct Fallout {
     rule: Arc<Rule>,
@@ -40,10 +40,8 @@ impl Fallout {
         if rule.lookup.is_some() || rule.bloom.is_some() || !rule.purges() {
             return None;
         }
-        let kinds = rule.used.iter().map(|name| Some(table.column(name)?.1.outline()));
-        let mapper =
-            Mapper::new(rule, &cascade.child, &kinds.collect::<Option<Vec<_>>>()?, context);
-        let mut forms = mapper.ok()?.into_forms(rule);
+        let kind = |name: &str| Some(table.column(name)?.1.outline());
+        let mut forms = Form::all(rule, &cascade.child, context, kind)?;
         forms.retain(|form| form.can_be_purged);
         let patterns = |forms: &[Form]| Vec::from_iter(forms.iter().map(|it| it.pattern.clone()));
         let is_untold = |form: &Form| {
