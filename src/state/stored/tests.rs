@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::pattern::{Effect, Pattern, Piece, Sift, Trace};
 use crate::model::table_name::TableName;
 
 const VERSION_1: &str = include_str!("../../../tests/fixtures/checkpoint-1.json");
@@ -116,6 +117,23 @@ fn two_rows_hold_a_whole_checkpoint_and_only_with_each_other() {
     assert_eq!(decode_file(format!("{main}\n{tables}\n").as_bytes()), Ok(checkpoint));
     assert!(matches!(decode_rows(main.as_bytes(), b""), Err(Unreadable::Damaged(_))));
     assert_eq!(decode_rows(VERSION_1.as_bytes(), b""), decode(VERSION_1.as_bytes()));
+}
+
+#[test]
+fn an_owed_sift_is_read_back_with_its_trace() {
+    let moved = |value| Trace::Moved("team_id".into(), value);
+    let nulled = Trace::Nulled(vec!["team_id".into(), "region".into()]);
+    let sifts =
+        [Trace::Deleted, nulled, moved(i64::MIN.into()), moved(u64::MAX.into())].map(|trace| {
+            let sift = Sift { rule: "{}".into(), table: TableName::new("shop", "users"), trace };
+            Pattern::of([Piece::Regex("[0-9]+".into())], Effect::Sift(sift.into()))
+        });
+    let mut checkpoint = decode(VERSION_2.as_bytes()).unwrap();
+    checkpoint.caches.get_mut("main").unwrap().purges[0].patterns.extend(sifts);
+
+    assert_eq!(decode(Encoder::default().encode(&checkpoint).as_bytes()), Ok(checkpoint.clone()));
+    let Rows { main, tables, .. } = Encoder::default().encode_rows(&checkpoint);
+    assert_eq!(decode_rows(main.as_bytes(), tables.as_bytes()), Ok(checkpoint));
 }
 
 #[test]

@@ -82,6 +82,8 @@ fn the_state_row_reaches_a_replica_in_statement_format_and_purges_nothing() {
     let [ours, theirs] = [&rig.mysql, &replica]
         .map(|it| it.value("SELECT checkpoint FROM binsweep.state ORDER BY name"));
     assert!(ours.contains("position") && ours == theirs, "{ours}\n{theirs}");
+    let every_row = "SELECT GROUP_CONCAT(SHA2(checkpoint, 256) ORDER BY name) FROM binsweep.state";
+    assert_eq!(rig.mysql.value(every_row), replica.value(every_row));
     rig.daemon.start();
     rig.expect(&["user:1"], &[]);
 }
