@@ -155,12 +155,32 @@ fn it_fails_without_each_void_and_without_the_last_delete() {
 }
 
 #[test]
+fn a_scan_that_is_served_rule_by_rule_removes_a_readers_old_value() {
+    use Step::{Commit, Poll, Read, ServePart, SourceFailsOver};
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut world = World::new(&mut random, None);
+        // The failover leaves a gap, so that only a scan removes what the readers have filled.
+        world.source.has_gtids = false;
+        (0..30).try_for_each(|_| world.read_with_claim(&mut random)).unwrap();
+        for step in [Commit, Commit, SourceFailsOver, Read] {
+            world.step(step, &mut random).unwrap();
+        }
+        for step in [Step::Apply, Step::Wait, Poll, ServePart, Step::Reply].repeat(40) {
+            world.step(step, &mut random).unwrap();
+        }
+        let healed = world.heal(&mut random).and_then(|()| world.heal_readers(&mut random));
+        assert_eq!(healed.err().map(|it| it.to_string()), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn it_fails_when_reading_does_not_pause() {
     assert!(breaks(Sabotage::NoPause).any(|broken| matches!(broken, Broken::Unbounded(_))));
 }
 
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
-    let failures = || breaks(Sabotage::BlindClear).take(3).map(|it| it.to_string());
+    let failures = || breaks(Sabotage::BlindClear).take(10).map(|it| it.to_string());
     assert_eq!(failures().collect::<Vec<_>>(), failures().collect::<Vec<_>>());
 }

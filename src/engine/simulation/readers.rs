@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::checks::{self, Broken};
+use super::checks::Broken;
 use super::source;
 use super::world::World;
 use crate::base::time::Time;
 use crate::model::ids::CacheId;
-use crate::schedule::{Command, Pass};
+use crate::schedule::{Command, Delete, Pass};
 use crate::store::tests::Client;
 
 /// Both caches have the same keys, so the other's deletes void the same claims, and mostly come first.
@@ -57,23 +57,23 @@ enum Value {
 }
 
 impl Readers {
-    /// The cache has done the whole of this command from the process `run`.
+    /// A cache has removed this key, though it may have left the rest of its command undone.
+    pub fn see_removed(&mut self, cache: CacheId, key: &[u8]) {
+        if cache == CACHE {
+            self.old_values.retain(|&change, _| source::key_of(change).as_bytes() != key);
+        }
+    }
+
+    /// A cache has done the whole of this command from the process `run`.
     pub fn see(&mut self, command: &Command, run: u32, committed: u64) {
-        let removes = |change: u64| match command {
-            Command::Delete(delete) if delete.ticket.cache == CACHE => {
-                let mut keys = delete.actions.iter().flat_map(|actions| actions.targets());
-                keys.any(|key| key == source::key_of(change).as_bytes())
-            }
-            Command::Scan(scan) if scan.cache == CACHE => {
-                scan.rules.values().any(|patterns| checks::is_found_by(patterns, change))
-            }
-            _ => false,
-        };
-        self.old_values.retain(|&change, _| !removes(change));
         // A scan, or a last delete, may have been sent for something else before the commit.
-        let is_first = matches!(command, Command::Delete(it) if it.pass == Pass::First);
+        let Command::Delete(delete @ Delete { pass: Pass::First, .. }) = command else { return };
+        let removes = |change: u64| {
+            let mut keys = delete.actions.iter().flat_map(|actions| actions.targets());
+            delete.ticket.cache == CACHE && keys.any(|key| key == source::key_of(change).as_bytes())
+        };
         for reader in self.all.iter_mut().filter(|it| it.run == run && it.change <= committed) {
-            if is_first && reader.stage == Stage::Loaded(Value::Earlier) && removes(reader.change) {
+            if reader.stage == Stage::Loaded(Value::Earlier) && removes(reader.change) {
                 reader.stage = Stage::Loaded(Value::Overtaken);
             }
         }

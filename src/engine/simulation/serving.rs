@@ -39,7 +39,10 @@ impl World {
                     let is_done = is_done && (step != Step::ServePart || random.bool());
                     let found = (1..=self.source.committed)
                         .filter(|&it| is_done && checks::is_found_by(&patterns, it));
-                    found.for_each(|change| self.pay(change, scan.cache));
+                    for change in found {
+                        self.readers.see_removed(scan.cache, source::key_of(change).as_bytes());
+                        self.pay(change, scan.cache);
+                    }
                     failed.extend((!is_done || !is_heard).then_some(rule));
                 }
                 Input::Scanned { cache: scan.cache, failed }
@@ -86,6 +89,7 @@ impl World {
         let mut left = Vec::new();
         for (index, actions) in delete.actions.iter().enumerate() {
             let (skipped, done): (Vec<_>, Vec<_>) = actions.targets().partition(|_| skips());
+            done.iter().for_each(|key| self.readers.see_removed(delete.ticket.cache, key));
             done.into_iter()
                 .filter_map(source::change_of)
                 .for_each(|it| self.pay(it, delete.ticket.cache));
