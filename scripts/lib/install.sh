@@ -51,6 +51,18 @@ from_debian() {
     ' sh "$@" >&2
 }
 
+# Installs those of PACKAGE... that are missing.
+debian_packages() {
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    mkdir -p "$cache"
+    (flock 9 && from_debian "${missing[@]}") 9>"$cache/.lock"
+}
+
 # The folder of PROGRAM, from PATH or else from Debian's PACKAGE...
 debian_program() {
     local program=$1

@@ -7,7 +7,6 @@ mod audit;
 mod bounds;
 mod caches;
 mod claims;
-mod clients;
 mod commands;
 mod django;
 mod fairness;

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod certificates;
+pub mod client;
 pub mod cluster;
 pub mod daemon;
 pub mod groups;

@@ -68,8 +68,7 @@ impl Bed {
     }
 
     pub fn expect_conformance(&mut self, command: &dyn Fn() -> Command) {
-        let suite: Suite =
-            toml::from_str(include_str!("../../../clients/conformance.toml")).unwrap();
+        let suite: Suite = toml::from_str(include_str!("../../clients/conformance.toml")).unwrap();
         for Scenario { name, rows, steps } in suite.scenario {
             let mut agent = self.start_agent(command);
             for row in rows.unwrap_or_else(|| vec!["7".into()]) {
