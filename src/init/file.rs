@@ -1,5 +1,7 @@
 //! Writes drafts as a commented TOML file.
 
+use std::collections::BTreeSet;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::{CACHE_PASSWORD_VARIABLE, Draft, Learnt, PASSWORD_VARIABLE, Preset};
@@ -37,7 +39,7 @@ pub fn write(source: &Endpoint, preset: Preset, drafts: &[Draft]) -> String {
     lines.push(format!("\n[cache.main]\nurl = \"redis://127.0.0.1:6379/{}\"", convention.database));
     lines.extend(convention.advice.iter().map(|advice| comment(advice)));
     lines.push(prefix(convention.prefix));
-    lines.extend(drafts.iter().flat_map(section));
+    lines.extend(sections(drafts));
     lines.join("\n")
 }
 
@@ -61,6 +63,7 @@ pub fn write_learnt(
     lines.extend(server.password.as_ref().map(|_| {
         format!("# The password comes from {CACHE_PASSWORD_VARIABLE}, or from `password_file`.")
     }));
+    lines.extend(learnt.advice.iter().map(|advice| comment(advice)));
     lines.push(prefix(&learnt.prefix));
     if !learnt.left.is_empty() {
         lines.push("# No rule covers these. Those that hold nothing of any row belong in this list.\n# ignore = [".into());
@@ -70,7 +73,7 @@ pub fn write_learnt(
         }));
         lines.push("# ]".into());
     }
-    lines.extend(learnt.drafts.iter().flat_map(section));
+    lines.extend(sections(&learnt.drafts));
     for (rule, why) in &learnt.guesses {
         lines.push(format!("\n{}", comment(why)));
         lines.extend(rule.text().lines().map(comment));
@@ -106,7 +109,14 @@ fn prefix(prefix: &str) -> String {
     format!("prefix = {}    # goes before every key", string(prefix))
 }
 
-fn section(draft: &Draft) -> impl Iterator<Item = String> {
-    let notes = draft.notes.iter().map(|note| comment(note));
-    [String::new()].into_iter().chain(notes).chain(draft.rule.as_ref().map(RuleDraft::text))
+/// A rule that several tables share is written once.
+fn sections(drafts: &[Draft]) -> Vec<String> {
+    let section = |draft: &Draft| {
+        let notes = draft.notes.iter().map(|note| comment(note));
+        let further = draft.further_rules.iter().map(|rule| format!("\n{}", rule.text()));
+        let lines = notes.chain(draft.rule.as_ref().map(RuleDraft::text)).chain(further);
+        format!("\n{}", Vec::from_iter(lines).join("\n"))
+    };
+    let mut written = BTreeSet::new();
+    drafts.iter().map(section).filter(|text| written.insert(text.clone())).collect()
 }

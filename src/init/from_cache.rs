@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::presets::wordpress;
 use super::schema::{self, Schema};
-use super::{Draft, Preset, presets};
+use super::{Draft, Preset, from_names};
 use crate::audit::learn::{self, Lesson, RuleDraft, forbids, is_off_limits};
 use crate::audit::{Error, Inspector, Shape, list_shapes};
 use crate::cache::{CacheSettings, Pace};
 use crate::model::context::Context;
 use crate::model::dialect::Dialect;
 use crate::model::pattern::Matcher;
-use crate::model::table_name::TableName;
 use crate::rules::spell;
 use crate::source::SourceSettings;
 
@@ -23,6 +23,8 @@ pub struct Learnt {
     /// How many keys were listed.
     pub keys: u64,
     pub prefix: String,
+    /// What to compare with the application.
+    pub advice: &'static [&'static str],
     pub drafts: Vec<Draft>,
     /// Each with the reason why it is commented out.
     pub guesses: Vec<(RuleDraft, String)>,
@@ -45,6 +47,11 @@ pub async fn learn(
     show: impl Fn(f64),
 ) -> Result<Learnt, Error> {
     let schema = Schema::read(&source.endpoint).await?;
+    match preset {
+        Some(Preset::DjangoCachalot) => return from_names::cachalot(&schema, cache, show).await,
+        Some(Preset::DjangoCacheops) => return from_names::cacheops(&schema, cache, show).await,
+        _ => {}
+    }
     let pace = Arc::new(Pace::new(Some(cache.purge_rate)));
     let mut inspector = Inspector::open(source, cache, Vec::new(), pace).await?;
     let shapes = list_shapes(&inspector, MAX_KEYS, |done| show(done / 4.0)).await?;
@@ -84,22 +91,19 @@ pub async fn learn(
             Lesson::Nothing(why) => learnt.left.push((shape, why)),
         }
         rules.extend(Vec::from_iter(by_preset.filter(|new| {
-            !rules.iter().any(|old| (&old.table, &old.keys) == (&new.table, &new.keys))
+            !rules.iter().any(|old| {
+                (&old.table, &old.keys, &old.patterns) == (&new.table, &new.keys, &new.patterns)
+            })
         })));
     }
     let is_wordpress = preset.is_none_or(|it| it == Preset::Wordpress);
     for convention in unused {
         match &prefix {
             // WordPress makes all of its keys in time, and its own tables' are no guess.
-            Some(prefix)
-                if is_wordpress
-                    && schema.wordpress_keys(&convention.draft.table_name).is_some() =>
-            {
-                rules.push(
-                    convention
-                        .with_prefix(prefix, "no such key is cached now, but WordPress makes them"),
-                )
-            }
+            Some(prefix) if is_wordpress => rules.push(
+                convention
+                    .with_prefix(prefix, "no such key is cached now, but WordPress makes them"),
+            ),
             _ if preset.is_none() => {}
             _ => learnt.guesses.push((
                 convention.with_prefix(prefix.as_deref().unwrap_or_default(), ""),
@@ -133,7 +137,7 @@ impl Learnt {
                 schema,
                 &rule.table_name.clone(),
                 rule.evidence.clone(),
-                Ok(rule),
+                Ok(vec![rule]),
             ));
         }
     }
@@ -163,31 +167,28 @@ fn common_prefix(templates: &[String]) -> &str {
 /// With no preset, these are WordPress's if the schema is. Some of its keys hold only a time, and the
 /// site's lists depend on those.
 fn conventions(schema: &Schema, preset: Option<Preset>) -> Vec<Convention> {
-    let is_wordpress = ["postmeta", "options", "relationships"].iter().all(|word| {
-        schema
-            .indexes
-            .keys()
-            .any(|name| name.table.ends_with(word) && schema.wordpress_keys(name).is_some())
-    });
-    let drafts = schema.indexes.iter().filter(|(name, _)| !forbids("", &name.table)).filter_map(
-        |(name, indexes)| match preset {
-            Some(preset) => super::rule(schema, name, indexes, preset, &mut Vec::new()).ok(),
-            None => Some(RuleDraft {
-                keys: schema.wordpress_keys(name).filter(|_| is_wordpress)?,
-                ..RuleDraft::new(name)?
-            }),
-        },
-    );
-    let singles = drafts.flat_map(|draft| {
-        Vec::from_iter(
-            draft.keys.iter().map(|key| RuleDraft { keys: vec![key.clone()], ..draft.clone() }),
-        )
+    let preset = preset.unwrap_or(Preset::Wordpress);
+    let tables = schema.indexes.keys().filter(|name| !forbids("", &name.table));
+    let rules = tables.filter_map(|name| preset.rules(schema, name, &mut Vec::new()).ok());
+    let mut rules = Vec::from_iter(rules.flatten());
+    // A lone site's prefix is left to be found in the cache, since each drop-in has its own.
+    let sites = schema.indexes.keys().filter_map(|name| wordpress::key_prefix(schema, name));
+    if preset == Preset::Wordpress
+        && let [site] = &Vec::from_iter(BTreeSet::from_iter(sites))[..]
+    {
+        let templates = rules.iter_mut().flat_map(RuleDraft::templates);
+        templates.for_each(|template| template.replace_range(..site.len(), ""));
+    }
+    let singles = rules.into_iter().flat_map(|rule| {
+        let blank = RuleDraft { keys: Vec::new(), patterns: Vec::new(), ..rule.clone() };
+        let keys = rule.keys.into_iter().map(|it| RuleDraft { keys: vec![it], ..blank.clone() });
+        let patterns =
+            rule.patterns.into_iter().map(|it| RuleDraft { patterns: vec![it], ..blank.clone() });
+        Vec::from_iter(keys.chain(patterns))
     });
     let convention = |draft: RuleDraft| {
-        let form = draft
-            .forms(schema.table(&draft.table_name)?, &Context::offline(None, Dialect::Mysql))?
-            .1
-            .pop()?;
+        let context = Context::offline(None, Dialect::Mysql);
+        let form = draft.loose_forms(schema.table(&draft.table_name)?, &context)?.pop()?;
         Some(Convention {
             matcher: Matcher::new([&form.pattern]).ok()?,
             start: form.pattern.start,
@@ -231,17 +232,11 @@ impl Convention {
     }
 
     fn with_prefix(&self, prefix: &str, why: &str) -> RuleDraft {
-        let key = spell::literal(prefix) + &self.draft.keys[0];
-        RuleDraft {
-            evidence: vec![format!("{key} is the framework's: {why}.")],
-            keys: vec![key],
-            ..self.draft.clone()
+        let (mut draft, mut evidence) = (self.draft.clone(), Vec::new());
+        for template in draft.templates() {
+            template.insert_str(0, &spell::literal(prefix));
+            evidence.push(format!("{template} is the framework's: {why}."));
         }
-    }
-}
-
-impl Schema {
-    fn wordpress_keys(&self, name: &TableName) -> Option<Vec<String>> {
-        presets::wordpress(name, self.table(name)?)
+        RuleDraft { evidence, ..draft }
     }
 }

@@ -5,6 +5,7 @@
 
 mod file;
 mod from_cache;
+mod from_names;
 mod presets;
 mod schema;
 
@@ -13,11 +14,8 @@ pub use self::from_cache::{Learnt, learn};
 pub use self::presets::Preset;
 use self::schema::Schema;
 use crate::audit::learn::RuleDraft;
-use crate::model::column::{Definition, Kind};
-use crate::model::table::Table;
 use crate::model::table_name::TableName;
 use crate::net::endpoint::Endpoint;
-use crate::source::catalogue::Index;
 use crate::source::client::Error;
 
 pub const PASSWORD_VARIABLE: &str = "BINSWEEP__SOURCE__PASSWORD";
@@ -27,71 +25,48 @@ pub const CACHE_PASSWORD_VARIABLE: &str = "BINSWEEP__CACHE__MAIN__PASSWORD";
 pub struct Draft {
     pub table: TableName,
     pub notes: Vec<String>,
+    /// Tables that one glob covers each have the same rule.
     pub rule: Option<RuleDraft>,
+    /// For keys that need a lookup of their own.
+    pub further_rules: Vec<RuleDraft>,
 }
 
 impl Draft {
-    /// Settles what cascades would do to the rule.
+    /// Settles what cascades would do to the rules, and gives all but the first a name.
     fn new(
         schema: &Schema,
         table: &TableName,
         mut notes: Vec<String>,
-        rule: Result<RuleDraft, String>,
+        rules: Result<Vec<RuleDraft>, String>,
     ) -> Self {
-        let rule = rule.and_then(|mut rule| {
-            if !schema.logs_cascades {
+        let rules = rules.and_then(|mut rules| {
+            for rule in rules.iter_mut().filter(|_| !schema.logs_cascades) {
                 notes.extend(rule.accept_cascades(|name| schema.table(name))?);
             }
-            Ok(rule)
+            Ok(rules)
         });
-        let rule = rule.inspect_err(|why| notes.push(format!("{table} has no rule: {why}.")));
-        Self { table: table.clone(), notes, rule: rule.ok() }
+        let rules = rules.inspect_err(|why| notes.push(format!("{table} has no rule: {why}.")));
+        let mut rules = rules.into_iter().flatten();
+        let rule = rules.next();
+        let named = |(rule, number): (RuleDraft, usize)| RuleDraft {
+            name: Some(format!("{}.{number}", rule.table)),
+            ..rule
+        };
+        let further_rules = rules.zip(2..).map(named).collect();
+        Self { table: table.clone(), notes, rule, further_rules }
     }
 }
 
 pub async fn draft(source: &Endpoint, preset: Preset) -> Result<Vec<Draft>, Error> {
     let schema = Schema::read(source).await?;
-    let draft = |(name, indexes): (&TableName, &Vec<Index>)| {
+    Ok(drafts(&schema, preset))
+}
+
+fn drafts(schema: &Schema, preset: Preset) -> Vec<Draft> {
+    let draft = |name| {
         let mut notes = Vec::new();
-        let rule = rule(&schema, name, indexes, preset, &mut notes);
-        Draft::new(&schema, name, notes, rule)
+        let rules = preset.rules(schema, name, &mut notes);
+        Draft::new(schema, name, notes, rules)
     };
-    Ok(schema.indexes.iter().map(draft).collect())
-}
-
-fn rule(
-    schema: &Schema,
-    name: &TableName,
-    indexes: &[Index],
-    preset: Preset,
-    notes: &mut Vec<String>,
-) -> Result<RuleDraft, String> {
-    let table = schema.table(name).ok_or("the account cannot see all of it")?;
-    let mut usable = Vec::new();
-    for index in indexes {
-        match columns(table, index) {
-            Ok(columns) => usable.push(columns),
-            Err(why) => notes.push(format!("The index {} gives no key: {why}.", index.name)),
-        }
-    }
-    let keys = preset.keys(name, table, &usable);
-    if keys.is_empty() {
-        return Err("no primary or unique key tells its rows apart".into());
-    }
-    Ok(RuleDraft { keys, ..RuleDraft::new(name).ok_or("only a glob can match its name")? })
-}
-
-fn columns<'a>(table: &'a Table, index: &Index) -> Result<Vec<&'a Definition>, String> {
-    let renderable = |name: &String| {
-        let (_, column) = table.column(name).ok_or("it is on an expression")?;
-        match column.outline() {
-            Kind::Unsupported => Err(format!("{} cannot be rendered", column.sql_type)),
-            Kind::Enum(labels) | Kind::Set(labels) if labels.labels.contains(&None) => {
-                Err(format!("the catalogue cannot show every label of `{name}` exactly"))
-            }
-            _ if name == "my_row_id" => Err("the server made it, unseen by applications".into()),
-            _ => Ok(column),
-        }
-    };
-    index.columns.iter().map(renderable).collect()
+    schema.indexes.keys().map(draft).collect()
 }

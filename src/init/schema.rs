@@ -1,4 +1,4 @@
-//! Reads the tables to make rules for, their unique indexes, and the tables that cascade into them.
+//! Reads the tables to make rules for, their indexes, and the tables that cascade into them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,7 +36,6 @@ impl Schema {
             let table = catalogue.table(&name).await?.unwrap_or_default();
             if let Some(indexes) = schema.indexes.get_mut(&name).filter(|_| table.is_some()) {
                 *indexes = catalogue.indexes(&name).await?;
-                indexes.retain(|index| index.is_unique);
             }
             pending.extend(table.iter().flat_map(|it| it.cascading_parents()).cloned());
             schema.tables.insert(name, table);

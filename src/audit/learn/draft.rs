@@ -6,12 +6,12 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::cache::words::printable;
-use crate::model::column::Kind;
+use crate::model::column::{Definition, Kind};
 use crate::model::context::Context;
 use crate::model::dialect::Dialect;
 use crate::model::table::Table;
 use crate::model::table_name::TableName;
-use crate::rules::section::{FieldSection, RuleSection, Scalar};
+use crate::rules::section::{FieldSection, RuleSection, Scalar, TagSection};
 use crate::rules::{Form, Rule, Rules, TargetCache, spell};
 use crate::source::binlog::cascade::{self, Cause};
 use crate::source::binlog::fallout::purging_column;
@@ -32,6 +32,15 @@ pub struct RuleDraft {
     pub keys: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<FieldSection>,
+    /// The sets whose members are whole keys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patterns: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+    #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub each: BTreeMap<String, Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,8 +55,8 @@ pub struct RuleDraft {
 impl RuleDraft {
     /// `None` if only a glob can name the table.
     pub fn new(table: &TableName) -> Option<Self> {
-        let (name, cache, keys, fields, each, lookup, accepts_purges, evidence) =
-            Default::default();
+        let (name, cache, each, lookup, columns, condition) = Default::default();
+        let (keys, fields, tags, patterns, accepts_purges, evidence) = Default::default();
         Some(Self {
             table: spell::table(table)?,
             table_name: table.clone(),
@@ -55,6 +64,10 @@ impl RuleDraft {
             cache,
             keys,
             fields,
+            tags,
+            patterns,
+            columns,
+            condition,
             each,
             lookup,
             accepts_purges,
@@ -69,7 +82,8 @@ impl RuleDraft {
     }
 
     pub fn templates(&mut self) -> impl Iterator<Item = &mut String> {
-        self.keys.iter_mut().chain(self.fields.iter_mut().map(|it| &mut it.key))
+        let hashes = self.fields.iter_mut().map(|it| &mut it.key);
+        self.keys.iter_mut().chain(hashes).chain(&mut self.tags).chain(&mut self.patterns)
     }
 
     pub fn rule(&self) -> Option<Arc<Rule>> {
@@ -77,16 +91,29 @@ impl RuleDraft {
             (name.clone(), values.iter().cloned().map(Scalar::Text).collect())
         });
         let (keys, fields, lookup) = (self.keys.clone(), self.fields.clone(), self.lookup.clone());
+        let tag = |key: &String| TagSection {
+            key: key.clone(),
+            member_prefix: String::new(),
+            members: None,
+        };
         let section = RuleSection {
             table: vec![self.table.clone()],
             keys,
             fields,
             lookup,
+            tags: self.tags.iter().map(tag).collect(),
+            patterns: self.patterns.clone(),
+            columns: (!self.columns.is_empty()).then(|| self.columns.clone()),
+            condition: self.condition.clone(),
             each: each.collect(),
             ..RuleSection::default()
         };
         let cache = TargetCache { name: "main".into(), kind: "Redis", cannot_do: &[] };
         Rules::new(vec![section], Vec::new(), &[cache]).ok()?.iter().next().cloned()
+    }
+
+    pub fn has_its_columns_in(&self, table: &Table) -> bool {
+        self.rule().is_some_and(|rule| rule.columns().all(|name| table.column(name).is_some()))
     }
 
     fn forms_by(
@@ -102,6 +129,13 @@ impl RuleDraft {
     /// They can tell which keys fit. `None` if the rule does not fit the table, or needs its lookup.
     pub fn forms(&self, table: &Table, context: &Context) -> Option<(Arc<Rule>, Vec<Form>)> {
         self.forms_by(context, |name| Some(table.column(name)?.1.outline()))
+    }
+
+    /// Like `forms`, but whatever a lookup gives is taken for text.
+    pub fn loose_forms(&self, table: &Table, context: &Context) -> Option<Vec<Form>> {
+        let text = Definition::new("", "text", Some("utf8mb4_bin".into()));
+        let kind = |name: &str| Some(table.column(name).map_or(&text, |it| it.1).outline());
+        Some(self.forms_by(context, kind)?.1)
     }
 
     /// These can also make keys.
@@ -155,15 +189,19 @@ impl RuleDraft {
         let mut merged = BTreeMap::<_, Self>::new();
         for draft in with_languages(drafts.into_iter().collect()) {
             let id = (draft.table_name.clone(), draft.lookup.clone(), draft.each.clone());
-            let (keys, fields, evidence) = Default::default();
+            let (keys, fields, tags, patterns, evidence) = Default::default();
             let own = merged.entry(id).or_insert_with(|| Self {
                 keys,
                 fields,
+                tags,
+                patterns,
                 evidence,
                 ..draft.clone()
             });
             add_new(&mut own.keys, draft.keys);
             add_new(&mut own.fields, draft.fields);
+            add_new(&mut own.tags, draft.tags);
+            add_new(&mut own.patterns, draft.patterns);
             add_new(&mut own.evidence, draft.evidence);
         }
         merged.into_values().collect()
@@ -183,11 +221,14 @@ impl RuleDraft {
             .fields
             .iter()
             .map(|it| format!("{{ key = {}, field = {} }}", string(&it.key), string(&it.field)));
+        let tags = self.tags.iter().map(|key| format!("{{ key = {} }}", string(key)));
         let settings = [
             ("name", self.name.as_deref().map(string)),
             ("table", Some(string(&self.table))),
             ("caches", self.cache.as_deref().map(|it| list(vec![string(it)]))),
             ("on_unknown", self.accepts_purges.then(|| string("purge"))),
+            ("columns", (!self.columns.is_empty()).then(|| list(strings(&self.columns)))),
+            ("where", self.condition.as_deref().map(string)),
             ("lookup", self.lookup.as_deref().map(string)),
             (
                 "each",
@@ -196,6 +237,8 @@ impl RuleDraft {
             ),
             ("keys", (!self.keys.is_empty()).then(|| list(strings(&self.keys)))),
             ("fields", (!self.fields.is_empty()).then(|| list(fields.collect()))),
+            ("tags", (!self.tags.is_empty()).then(|| list(tags.collect()))),
+            ("patterns", (!self.patterns.is_empty()).then(|| list(strings(&self.patterns)))),
         ];
         let lines =
             settings.into_iter().filter_map(|(name, value)| Some(format!("\n{name} = {}", value?)));

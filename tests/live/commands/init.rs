@@ -27,7 +27,32 @@ const AWKWARD: &str = r#"
     CREATE VIEW names AS SELECT name FROM user_info;
     CREATE TABLE `a.*{"x'\
 [y]` (`null` INT, `b}``c` INT, `and` INT, `12` INT, PRIMARY KEY (`null`, `b}``c`, `and`, `12`));
-    CREATE TABLE wp_postmeta (meta_id INT PRIMARY KEY, post_id INT)"#;
+    CREATE TABLE typed (id CHAR(32) PRIMARY KEY, line_2b VARCHAR(9) UNIQUE, day DATE NOT NULL,
+        at DATETIME(6) NOT NULL UNIQUE, is_on BOOL NOT NULL, price DECIMAL(9, 2) NOT NULL UNIQUE,
+        body LONGTEXT, UNIQUE (day, is_on))"#;
+
+/// A lone site, a network of two, and a plugin's table, with only the columns that keys are made of.
+fn wordpress_tables() -> String {
+    let site = |prefix| {
+        "CREATE TABLE @posts (ID INT PRIMARY KEY, post_type VARCHAR(20));
+         CREATE TABLE @postmeta (meta_id INT PRIMARY KEY, post_id INT);
+         CREATE TABLE @options (option_id INT PRIMARY KEY, option_name VARCHAR(20));
+         CREATE TABLE @terms (term_id INT PRIMARY KEY, name VARCHAR(20));
+         CREATE TABLE @term_taxonomy (term_taxonomy_id INT PRIMARY KEY, term_id INT, taxonomy VARCHAR(32));
+         CREATE TABLE @term_relationships (object_id INT, term_taxonomy_id INT,
+             PRIMARY KEY (object_id, term_taxonomy_id));"
+            .replace('@', prefix)
+    };
+    format!(
+        "CREATE DATABASE press; USE press; {}
+         CREATE TABLE wp_usermeta (umeta_id INT PRIMARY KEY, user_id INT);
+         CREATE TABLE wp_blogs (blog_id INT PRIMARY KEY, domain VARCHAR(20), path VARCHAR(20));
+         CREATE TABLE wp_sitemeta (site_id INT, meta_key VARCHAR(20));
+         CREATE TABLE wp_wc_order_posts (ID INT PRIMARY KEY, post_type VARCHAR(20));
+         INSERT INTO blog_terms VALUES (3, 'Essay'); INSERT INTO blog_term_taxonomy VALUES (4, 3, 'genre')",
+        ["blog_", "wp_", "wp_2_"].map(site).concat()
+    )
+}
 
 /// A folder in which there is no usable configuration yet.
 fn beginner() -> Daemon {
@@ -83,28 +108,74 @@ fn every_preset_passes_check_on_an_awkward_schema_and_names_keys_its_own_way() {
         "cache:userInfo:id:1",
         "cache:goShop:userInfo:mobile:M5",
         "cache:userInfo:mobile:M5",
+        "cache:goShop:userInfo:mobile:{M5 true}",
+        "cache:userInfo:mobile:{M5 true}",
     ];
-    let presets: [(&str, &[&str], &[&str]); 9] = [
+    let cacheops = [
+        "conj:pairs:",
+        "conj:pairs:a=1",
+        "conj:pairs:b=2",
+        "conj:pairs:a=1&b=2",
+        "conj:pairs:b=2&a=1",
+    ];
+    let rails = [
+        "pairs/[2, 1]",
+        r"pairs/\[2, 1\][-/]*",
+        r"*/pairs/\[2, 1\]",
+        r"*/pairs/\[2, 1\][-/]*",
+        "pairs/query-*",
+        "*/pairs/query-*",
+    ];
+    let spring = ["pairs::SimpleKey [2, 1]", "pairs::SimpleKey [2,1]", "pairs::SimpleKey []"];
+    let token = ["tokens", "id=0123456789abcdef"];
+    let typed = [
+        "typed",
+        "id=0a1b2c3d00004000800000000000abcd",
+        "line_2b=x",
+        "day=2026-03-01",
+        "at=2026-03-01 09:30:00.120000",
+        "is_on=1",
+        "price=3",
+    ];
+    let presets: [(&str, &[&str], &[&str]); 11] = [
         ("django", &user, &[":1:user_info:1", ":1:user_info:mobile:M5"]),
+        ("django-cachalot", &["journal"], &[":1:202e89fbbffc802e60c47d26d7f02a9313649a57"]),
+        ("django-cacheops", &pair, &cacheops),
         ("go-zero", &user, &go_zero),
         ("laravel", &pair, &["laravel-database-laravel-cache-pairs:2:1"]),
         ("mybatis", &["journal"], &["journal"]),
-        ("rails", &user, &["user_info/1"]),
+        ("rails", &pair, &rails),
         ("redisson", &user, &["user_info"]),
-        ("spring", &pair, &["pairs::SimpleKey [2, 1]", "pairs::SimpleKey [2,1]"]),
-        ("wordpress", &["wp_postmeta", "post_id=4"], &["wp:post_meta:4", "wp:posts:last_changed"]),
+        ("spring", &pair, &spring),
+        (
+            "spring",
+            &token,
+            &["tokens::30313233-3435-3637-3839-616263646566", "tokens::SimpleKey []"],
+        ),
         ("plain", &user, &["user_info:1", "user_info:mobile:m5"]),
     ];
     let url = format!("{}/go_shop", mysql.url());
-    for (preset, change, keys) in presets {
+    let explain = |preset: &str, change: &[&str]| {
         let made = daemon.cli(&["init", &url, "--preset", preset]);
         daemon.write("binsweep.toml", &made.expect(0, &[]).stdout);
         daemon.cli(&["check", "--offline"]).expect(0, &[]);
         daemon.cli(&["check"]).expect(0, &[]);
         let report = daemon.cli(&[&["explain", "--json"], change].concat()).expect(0, &[]).json();
         let actions = report["rules"][0]["actions"].as_array().unwrap();
-        assert_eq!(actions.iter().map(|it| it["key"].as_str().unwrap()).collect::<Vec<_>>(), keys);
+        set(actions.iter().map(|it| it["key"].as_str().unwrap()))
+    };
+    for (preset, change, keys) in presets {
+        assert_eq!(explain(preset, change), set(keys.iter().copied()), "{preset}");
     }
+    let go_zero = [
+        "cache:typed:line2B:{x true}",
+        "cache:typed:at:2026-03-01 09:30:00.12 +0000 UTC",
+        "cache:typed:day:isOn:2026-03-01 00:00:00 +0000 UTC:1",
+        "cache:typed:day:isOn:2026-03-01 00:00:00 +0000 UTC:true",
+        "cache:typed:price:*",
+    ];
+    let made = explain("go-zero", &typed);
+    assert!(made.is_superset(&set(go_zero)), "{made:?}");
 
     let report = daemon.cli(&["init", &url, "--json"]).expect(0, &[]).json();
     let tables = report["tables"].as_array().unwrap();
@@ -120,6 +191,58 @@ fn every_preset_passes_check_on_an_awkward_schema_and_names_keys_its_own_way() {
     let file = report["file"].as_str().unwrap();
     assert!(file.contains("#   a key update in go_shop.user_info"), "{file}");
     assert_eq!(file.contains("computed gives no key"), mysql_since(8.0) && !is_mariadb());
+}
+
+#[test]
+fn the_wordpress_preset_keeps_sites_apart_and_knows_every_taxonomy() {
+    let (mysql, redis, mut daemon) = (Mysql::start(&[]), Redis::start(), beginner());
+    mysql.run(&wordpress_tables());
+    let made = daemon.cli(&["init", &mysql.url(), "--preset", "wordpress"]);
+    made.expect(0, &["press.wp_wc_order_posts has no rule", "21 of 22 tables"]);
+    daemon.write("binsweep.toml", &made.stdout);
+    daemon.set("cache.main.url", redis.url()).set("second_delete.delay", "50ms");
+    daemon.cli(&["check"]).expect(0, &[]);
+    daemon.start_and_find_caches();
+
+    let edits: [(&str, &[&str]); 9] = [
+        ("INSERT INTO wp_wc_order_posts VALUES (7, 'post')", &[]),
+        (
+            "INSERT INTO blog_posts VALUES (7, 'post')",
+            &["blog:posts:7", "blog:timeinfo:lastpostdate-gmt"],
+        ),
+        ("INSERT INTO wp_posts VALUES (7, 'post')", &["1:posts:7"]),
+        ("INSERT INTO wp_2_posts VALUES (7, 'post')", &["2:posts:7"]),
+        ("INSERT INTO wp_usermeta VALUES (1, 7)", &[":user_meta:7"]),
+        ("INSERT INTO wp_2_options VALUES (1, 'shop:banner')", &["2:options:shop-banner"]),
+        ("INSERT INTO wp_2_options VALUES (2, 'blogname')", &[":site-details:2"]),
+        ("INSERT INTO blog_term_relationships VALUES (7, 4)", &["blog:genre_relationships:7"]),
+        ("UPDATE blog_terms SET name = 'Poem'", &["blog:terms:3", "blog:genre_relationships:7"]),
+    ];
+    let all = Vec::from_iter(edits.iter().flat_map(|(_, keys)| keys.iter().copied()));
+    for (edit, deleted) in edits {
+        redis.fill(all.clone());
+        mysql.run(&format!("USE press; {edit}"));
+        daemon.wait_until_settled(&mysql);
+        let others = all.iter().copied().filter(|key| !deleted.contains(key));
+        assert_eq!(redis.keys(), set(others), "{edit}");
+    }
+}
+
+#[test]
+fn a_cache_tells_the_prefix_of_an_orm_and_the_filters_that_cacheops_has_seen() {
+    let (mysql, redis, daemon) = (Mysql::start(&[]), Redis::start(), beginner());
+    mysql.run(SHOP);
+    let init =
+        |preset| daemon.cli(&["init", &mysql.url(), "--cache", &redis.url(), "--preset", preset]);
+    redis.fill(["session:1"]);
+    init("django-cachalot").expect(1, &["none of the 1 keys"]);
+    init("django-cacheops").expect(1, &["none of the 1 keys"]);
+
+    redis.fill([&format!("site:2:{}", "5e".repeat(20)), "site:conj:users:name=R&D=1&id=7"]);
+    init("django-cachalot").expect(0, &["prefix = \"site:2:\"", "table = \"shop.*\""]);
+    let made = init("django-cacheops");
+    made.expect(0, &["prefix = \"site:\"", "name)}&id={id}\""]);
+    assert_eq!(made.stdout.matches('&').count(), 1, "{}", made.stdout);
 }
 
 #[test]
