@@ -37,6 +37,8 @@ struct Convention {
     draft: RuleDraft,
     start: String,
     matcher: Matcher,
+    /// Whether no separator need stand between the prefix and the template.
+    may_follow_a_word: bool,
 }
 
 /// `show` is told how much is done, from 0 to 1.
@@ -96,19 +98,20 @@ pub async fn learn(
             })
         })));
     }
-    let is_wordpress = preset.is_none_or(|it| it == Preset::Wordpress);
-    for convention in unused {
-        match &prefix {
-            // WordPress makes all of its keys in time, and its own tables' are no guess.
-            Some(prefix) if is_wordpress => rules.push(
-                convention
-                    .with_prefix(prefix, "no such key is cached now, but WordPress makes them"),
-            ),
-            _ if preset.is_none() => {}
-            _ => learnt.guesses.push((
-                convention.with_prefix(prefix.as_deref().unwrap_or_default(), ""),
-                "No key in the cache fits this one of the preset's.".into(),
-            )),
+    let unused = |why| {
+        let prefix = prefix.as_deref().unwrap_or_default();
+        unused.iter().map(move |it| it.with_prefix(prefix, why))
+    };
+    match preset {
+        // WordPress makes all of its keys in time, and its own tables' are no guess.
+        None | Some(Preset::Wordpress) if prefix.is_some() => {
+            rules.extend(unused("no such key is cached now, but WordPress makes them"));
+        }
+        None => {}
+        Some(_) => {
+            let why = "No key in the cache fits this one of the preset's.";
+            let guesses = RuleDraft::merge(unused("")).into_iter();
+            learnt.guesses.extend(guesses.map(|rule| (rule, why.into())));
         }
     }
     learnt.finish(&schema, RuleDraft::merge(rules), prefix);
@@ -173,9 +176,8 @@ fn conventions(schema: &Schema, preset: Option<Preset>) -> Vec<Convention> {
     let mut rules = Vec::from_iter(rules.flatten());
     // A lone site's prefix is left to be found in the cache, since each drop-in has its own.
     let sites = schema.indexes.keys().filter_map(|name| wordpress::key_prefix(schema, name));
-    if preset == Preset::Wordpress
-        && let [site] = &Vec::from_iter(BTreeSet::from_iter(sites))[..]
-    {
+    let sites = Vec::from_iter(BTreeSet::from_iter(sites.filter(|_| preset == Preset::Wordpress)));
+    if let [site] = &sites[..] {
         let templates = rules.iter_mut().flat_map(RuleDraft::templates);
         templates.for_each(|template| template.replace_range(..site.len(), ""));
     }
@@ -192,6 +194,7 @@ fn conventions(schema: &Schema, preset: Option<Preset>) -> Vec<Convention> {
         Some(Convention {
             matcher: Matcher::new([&form.pattern]).ok()?,
             start: form.pattern.start,
+            may_follow_a_word: sites.len() > 1,
             draft,
         })
     };
@@ -210,7 +213,9 @@ fn likeliest_prefix(conventions: &[Convention], shapes: &[Shape]) -> Option<Stri
             conventions.iter().enumerate().filter(|(_, it)| !it.start.is_empty())
         {
             let splits = key.match_indices(&convention.start).map(|(at, _)| key.split_at(at));
-            let mut splits = splits.filter(|(prefix, _)| !prefix.ends_with(char::is_alphanumeric));
+            let mut splits = splits.filter(|(prefix, _)| {
+                convention.may_follow_a_word || !prefix.ends_with(char::is_alphanumeric)
+            });
             if let Some((prefix, _)) =
                 splits.find(|(_, rest)| convention.matcher.matches(rest.as_bytes()))
             {

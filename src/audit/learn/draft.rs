@@ -188,7 +188,8 @@ impl RuleDraft {
     pub fn merge(drafts: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut merged = BTreeMap::<_, Self>::new();
         for draft in with_languages(drafts.into_iter().collect()) {
-            let id = (draft.table_name.clone(), draft.lookup.clone(), draft.each.clone());
+            let filter = (draft.columns.clone(), draft.condition.clone());
+            let id = (draft.table_name.clone(), draft.lookup.clone(), draft.each.clone(), filter);
             let (keys, fields, tags, patterns, evidence) = Default::default();
             let own = merged.entry(id).or_insert_with(|| Self {
                 keys,

@@ -226,6 +226,12 @@ fn the_wordpress_preset_keeps_sites_apart_and_knows_every_taxonomy() {
         let others = all.iter().copied().filter(|key| !deleted.contains(key));
         assert_eq!(redis.keys(), set(others), "{edit}");
     }
+
+    // WP_REDIS_PREFIX runs straight into the site's own prefix.
+    let salted = Redis::start();
+    salted.fill(all.iter().map(|key| format!("salt{key}")));
+    let learnt = daemon.cli(&["init", &mysql.url(), "--cache", &salted.url()]);
+    learnt.expect(0, &["prefix = \"salt\"", "\"2:posts:{ID}\"", "SELECT taxonomy FROM `blog_"]);
 }
 
 #[test]
