@@ -22,7 +22,7 @@ import java.util.function.UnaryOperator;
 /**
  * Does reads for the conformance suite, whose protocol is at the top of clients/conformance.toml.
  *
- * <p>Usage: Agent plain|spring|spring-sync SETTINGS
+ * <p>Usage: Agent plain|spring SETTINGS
  */
 public final class Agent {
   private static volatile boolean isDoomed;
@@ -47,10 +47,7 @@ public final class Agent {
 
   public static void main(String[] arguments) throws IOException {
     JsonObject given = JsonParser.parseString(arguments[1]).getAsJsonObject();
-    Flavour flavour =
-        arguments[0].equals("plain")
-            ? plain(given)
-            : SpringAgent.start(given, arguments[0].equals("spring-sync"));
+    Flavour flavour = arguments[0].equals("plain") ? plain(given) : SpringAgent.start(given);
     String[] address = given.get("runner").getAsString().split(":", 2);
     try (var socket = new Socket(address[0], Integer.parseInt(address[1]))) {
       socket.setTcpNoDelay(true);
