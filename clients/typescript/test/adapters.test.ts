@@ -46,6 +46,7 @@ const io = ioredis();
 const node = await wrapNodeRedis(sweep, createClient({ url }), listed).connect();
 const ioCluster = new Cluster([{ host: "127.0.0.1", port: cluster.port }], {
   redisOptions: { keyPrefix },
+  enableAutoPipelining: true,
 });
 const nodeClient = createClient({ url, keyPrefix });
 const nodePool = createClientPool({ url, keyPrefix });

@@ -9,9 +9,10 @@ import type { Remove } from "../removals.js";
 import { demand } from "../settings.js";
 import {
   type Dialect,
-  type Method,
+  type Handler,
   methodOf,
   replace,
+  type Send,
   splitCallback,
   withCallback,
 } from "./dialect.js";
@@ -49,9 +50,7 @@ export class Adapter {
   readonly #listed: RegExp;
   readonly #writes: Writes;
   /** The client's methods from before they were replaced. */
-  readonly #bare: Record<"get" | "set" | "setEx" | "del", Method>;
-  /** True inside one of those. With auto-pipelining, ioredis puts the command in a batch there. */
-  #isInBareCall = false;
+  readonly #bare: Record<"get" | "set" | "setEx" | "del", (...args: unknown[]) => unknown>;
 
   constructor(sweep: Client, redis: object, dialect: Dialect, options?: WrapOptions) {
     const globs = options?.keys ?? [];
@@ -65,7 +64,8 @@ export class Adapter {
     this.#dialect = dialect;
     this.#listed = compileGlobs(globs);
     this.#writes = new Writes(sweep);
-    const bare = (command: string) => methodOf(redis, dialect.spellings(command)[0] ?? command);
+    const bare = (command: string) =>
+      methodOf(redis, dialect.spellings(command)[0] ?? command).bind(redis);
     this.#bare = { get: bare("get"), set: bare("set"), setEx: bare("setEx"), del: bare("del") };
   }
 
@@ -85,9 +85,7 @@ export class Adapter {
     }
     this.#on(redis, "mSet", (send, args, self) => this.#mSet(send, args, self));
     this.#limitExpires(redis);
-    for (const start of this.#dialect.batch.starts) {
-      this.#onMethods(redis, [start], (send, args) => this.#startBatch(send, args));
-    }
+    replace(redis, this.#dialect.batch.starts, (send, args) => this.#startBatch(send, args));
     Object.assign(redis, this.#extras());
   }
 
@@ -176,7 +174,7 @@ export class Adapter {
       });
     }
     this.#limitExpires(batch);
-    this.#onMethods(batch, this.#dialect.batch.sends, (send, args) => {
+    replace(batch, this.#dialect.batch.sends, (send, args) => {
       const finishes = queued.splice(0);
       if (finishes.length === 0) return send(args);
       return withCallback(args, async (rest) => {
@@ -190,12 +188,10 @@ export class Adapter {
 
   #extras(): Extras {
     const cacheOf = (key: Key): Cache<string, Key> => ({
-      get: async () => ((await this.#call(this.#bare.get, [key])) as Key | null)?.toString(),
+      get: async () => ((await this.#bare.get(key)) as Key | null)?.toString(),
       set: (whole, value, ttl) => {
         this.#writes.unclaimed.delete(whole);
-        return ttl === null
-          ? this.#call(this.#bare.set, [key, value])
-          : this.#call(this.#bare.setEx, [key, ttl, value]);
+        return ttl === null ? this.#bare.set(key, value) : this.#bare.setEx(key, ttl, value);
       },
       delete: this.#remover(key),
     });
@@ -222,49 +218,21 @@ export class Adapter {
 
   /** It goes through the client itself, since one derived from it may have an abort signal. */
   #remover(key: unknown): Remove {
-    return () => this.#call(this.#bare.del, [key]);
-  }
-
-  #call(bare: Method, args: unknown[], self = this.#redis): unknown {
-    const wasInBareCall = this.#isInBareCall;
-    this.#isInBareCall = true;
-    try {
-      return bare.apply(self, args);
-    } finally {
-      this.#isInBareCall = wasInBareCall;
-    }
+    return () => this.#bare.del(key);
   }
 
   #onListedKey(target: object, command: string, handle: Handler): void {
     this.#on(target, command, (send, given, self) => {
       const args = this.#dialect.normalise(given);
-      return !this.#isInBareCall && this.#isListed(args[0])
-        ? handle(send, args, self)
-        : send(given);
+      const isOurs = this.#isListed(args[0]) && !this.#dialect.isOwnBatch(target);
+      return isOurs ? handle(send, args, self) : send(given);
     });
   }
 
   #on(target: object, command: string, handle: Handler): void {
-    this.#onMethods(target, this.#dialect.spellings(command), handle);
-  }
-
-  #onMethods(target: object, names: string[], handle: Handler): void {
-    const sendTo = (bare: Method, self: object) => (args: unknown[]) =>
-      this.#call(bare, args, self);
-    replace(
-      target,
-      names,
-      (bare) =>
-        function (...args) {
-          return handle(sendTo(bare, this), args, this);
-        },
-    );
+    replace(target, this.#dialect.spellings(command), handle);
   }
 }
-
-/** Calls the method that was replaced. */
-type Send = (args: unknown[]) => unknown;
-type Handler = (send: Send, args: unknown[], self: object) => unknown;
 
 /** The keys and values of an `mset`, which may come as a list, as pairs, an object or a map. */
 function pairsOf(args: unknown[]): unknown[][] {

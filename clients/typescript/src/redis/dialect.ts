@@ -2,7 +2,10 @@
 
 import type { Key } from "../keys.js";
 
-export type Method = (this: object, ...args: unknown[]) => unknown;
+type Method = (this: object, ...args: unknown[]) => unknown;
+/** Calls the method that was replaced. */
+export type Send = (args: unknown[]) => unknown;
+export type Handler = (send: Send, args: unknown[], self: object) => unknown;
 
 export interface Dialect {
   /** What the client puts before each key. */
@@ -17,6 +20,8 @@ export interface Dialect {
   setReturnsOldValue(args: unknown[]): boolean;
   /** The client's methods that start a pipeline or a transaction, and its methods that send it. */
   batch: { starts: string[]; sends: string[] };
+  /** Whether the client has made this batch by itself, for commands that have been handled. */
+  isOwnBatch(batch: object): boolean;
   /** Whether this reply to a batch hides a command that has failed, and so may yet land. */
   hidesFailure(reply: unknown): boolean;
 }
@@ -26,9 +31,14 @@ export function methodOf(target: object, name: string): Method {
 }
 
 /** Replaces those of the methods that the target has, on that object alone. */
-export function replace(target: object, names: string[], wrap: (original: Method) => Method): void {
+export function replace(target: object, names: string[], handle: Handler): void {
   for (const name of names) {
-    if (name in target) Reflect.set(target, name, wrap(methodOf(target, name)));
+    if (!(name in target)) continue;
+    const original = methodOf(target, name);
+    const replacement: Method = function (...args) {
+      return handle((given) => original.apply(this, given), args, this);
+    };
+    Reflect.set(target, name, replacement);
   }
 }
 

@@ -15,7 +15,7 @@ interface Ioredis {
 /** The options of `set` come after its key and its value. */
 const FIRST_OPTION = 2;
 
-const dialect: Omit<Dialect, "prefix"> = {
+const dialect: Omit<Dialect, "prefix" | "isOwnBatch"> = {
   spellings: (command) => [command.toLowerCase(), `${command.toLowerCase()}Buffer`],
   normalise: (args) => (args.some(Array.isArray) ? args.flat() : args),
   shortenSet(args, seconds) {
@@ -40,7 +40,11 @@ export function wrapIoredis<Redis extends Ioredis>(
   demand(typeof redis?.getBuffer === "function", "wrapIoredis needs a client of ioredis");
   // A Cluster copies the prefix from its `redisOptions` to here.
   const prefix = redis.options.keyPrefix ?? "";
-  new Adapter(sweep, redis, { ...dialect, prefix }, options).install();
+  // Auto-pipelining calls the client's `pipeline` too, and keeps the unsent ones in this field.
+  const internals = redis as { _autoPipelines?: Map<string, object> };
+  const isOwnBatch = (batch: object) =>
+    [...(internals._autoPipelines?.values() ?? [])].includes(batch);
+  new Adapter(sweep, redis, { ...dialect, prefix, isOwnBatch }, options).install();
   return redis as Redis & Extras;
 }
 

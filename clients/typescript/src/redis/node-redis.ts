@@ -38,6 +38,7 @@ const dialect: Omit<Dialect, "prefix"> = {
   },
   setReturnsOldValue: ([, , options]) => Boolean((options as SetOptions | undefined)?.GET),
   batch: { starts: ["multi", "MULTI"], sends: ["exec", "EXEC", "execAsPipeline"] },
+  isOwnBatch: () => false,
   // A batch rejects if any of its commands fails.
   hidesFailure: () => false,
 };
