@@ -86,6 +86,12 @@ def read(
 ) -> Steps[Any]:
     value: object = None
     marker, marker_ttl = options.get("not_found", (None, None))
+    jitter = options.get("jitter", 0)
+    # Some caches take 0 for no expiry, and it would pass for a short TTL.
+    if any(each is not None and each < 1 for each in [ttl, marker_ttl]):
+        raise ValueError("a ttl must be at least 1 second, or None for no expiry")
+    if not 0 <= jitter <= 1:
+        raise ValueError("jitter must be from 0 to 1, such as 0.1")
 
     def look() -> Steps[bool]:
         nonlocal value
@@ -106,7 +112,7 @@ def read(
         raise
     entry, ttl = (marker, marker_ttl) if value is None else (value, ttl)
     if ttl is not None:
-        ttl -= int(ttl * options.get("jitter", 0) * random.random())
+        ttl -= int(ttl * jitter * random.random())
     miss.may_fill &= entry is not None and not miss.is_absent
     yield from fills.fill(
         miss, ttl, lambda ttl: cache.set(key, entry, ttl), lambda: cache.delete(key)

@@ -1,6 +1,7 @@
 """The life of a miss: claim and ask, load, fill, and confirm. `docs/claims.md` has the reasons."""
 
 import enum
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,8 @@ Key = str | bytes
 FIRST_PAUSE, LONGEST_PAUSE = 0.002, 0.05
 # The rest of a claim's time is left for the fill to land.
 SHARE_FOR_LOAD = 0.9
+# A key that this many holders have left empty may have no row, and its readers must not queue up.
+MAX_RIVALS = 2
 
 
 class Source(enum.StrEnum):
@@ -31,8 +34,8 @@ class Miss:
     source: Source = Source.PRIMARY
     token: bytes | None = None
     may_fill: bool = True
-    # Another reader has the claim, and has not had it for long.
-    is_worth_waiting: bool = False
+    # The token of another reader's claim, if that is young enough to wait for.
+    rival: bytes | None = None
     # A Bloom filter says that there is no such row.
     is_absent: bool = False
     is_over: bool = False
@@ -57,11 +60,17 @@ class Fills:
         value = b"1" if name == as_bytes(key) else as_bytes(key)
         requests = [
             b"ms %s %d ME T%d c\r\n%s" % (miss.claim, len(value), ttl, value),
-            b"mg %s t" % miss.claim,
+            b"mg %s t c" % miss.claim,
             b"mg absent:%s:%s" % (spell(bloom[0]), spell(bloom[1])) if bloom else b"mn",
             *(b"mg mark:" + spell(each) for each in [key, *depends_on]),
         ]
-        if (replies := (yield from self.store.ask(requests))) is None:
+        try:
+            replies = yield from self.store.ask(requests)
+        except BaseException:
+            # A cancelled task has lost its token, and its claim would bar every other fill.
+            yield from self.store.ask([b"md " + miss.claim])
+            raise
+        if replies is None:
             return miss
         claimed, held, absent, *marks = replies
         if all(mark == b"EN" for mark in marks):
@@ -69,10 +78,13 @@ class Fills:
         if claimed.startswith(b"HD c"):
             miss.token = claimed.removeprefix(b"HD c")
         elif claimed.startswith(b"NS"):
-            # A holder that has died must not make every reader wait until its claim ends.
-            left = held.removeprefix(b"HD t")
-            miss.is_worth_waiting = not left.isdigit() or ttl - int(left) < self.settings.max_wait
             miss.may_fill = False
+            if not (holder := re.fullmatch(rb"HD t(\d+) c(\d+)", held)):
+                # The holder has finished between the two requests.
+                miss.rival = b""
+            elif ttl - int(holder[1]) < self.settings.max_wait:
+                # A holder that has died must not make every reader wait until its claim ends.
+                miss.rival = holder[2]
         return miss
 
     def begin(
@@ -84,9 +96,13 @@ class Fills:
     ) -> Steps[Miss | None]:
         """Follows a miss. It is `None` if `look` finds that another reader has filled the key."""
         gives_up, pause = time.monotonic() + self.settings.max_wait, FIRST_PAUSE
+        rivals: set[bytes] = set()
         while True:
             miss = yield from self.claim(key, depends_on, bloom)
-            waits = miss.is_worth_waiting and not miss.is_absent and time.monotonic() < gives_up
+            waits = False
+            if miss.rival is not None and not miss.is_absent:
+                rivals.add(miss.rival)
+                waits = len(rivals) <= MAX_RIVALS and time.monotonic() < gives_up
             if waits:
                 yield self._sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
@@ -120,26 +136,33 @@ class Fills:
         ttl: int | None,
         put: Callable[[int | None], object],
         delete: Callable[[], object],
-    ) -> Steps[None]:
-        """Ends the miss, and calls `put` with a TTL if the loaded value may be cached."""
+    ) -> Steps[bool]:
+        """Ends the miss, and calls `put` with a TTL if the loaded value may be cached.
+
+        It returns whether that fill had a claim, which was then confirmed.
+        """
         if miss.is_over or not miss.may_fill or miss.has_expired():
             yield from self.give_back(miss)
-            return
-        if miss.token is None:
-            short = self.settings.unclaimed_ttl
-            ttl = short if ttl is None else min(ttl, short)
+            return False
         try:
-            yield put(ttl)
+            yield put(self.unclaimed_ttl(ttl) if miss.token is None else ttl)
         except BaseException:
             # The value may yet land. With no token, the store remembers the claim as a void one.
             if self._end(miss) and miss.token is not None:
                 yield from self.store.ask([b"md " + miss.claim])
             raise
-        if not (yield from self.give_back(miss)):
-            try:
-                yield delete()
-            except Exception as error:
-                log.warning("a value that may be old is left to binsweep's last delete: %r", error)
+        if (yield from self.give_back(miss)):
+            return miss.token is not None
+        try:
+            yield delete()
+        except Exception as error:
+            log.warning("a value that may be old is left to binsweep's last delete: %r", error)
+        return False
+
+    def unclaimed_ttl(self, ttl: int | None) -> int:
+        """Shortens the TTL of a value that no claim protects."""
+        short = self.settings.unclaimed_ttl
+        return short if ttl is None else min(ttl, short)
 
     def give_back(self, miss: Miss) -> Steps[bool]:
         """Ends the miss. It returns false if there was a claim, and that may be void."""

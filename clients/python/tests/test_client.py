@@ -1,4 +1,4 @@
-"""What the conformance suite leaves out. `tests/live/clients` runs this beside a real daemon."""
+"""What the conformance suite leaves out. `tests/clients` runs this beside a real daemon."""
 
 import asyncio
 import os
@@ -10,6 +10,9 @@ from dataclasses import replace
 import redis
 import redis.asyncio
 from binsweep import AsyncClient, Client, Settings, Source
+from binsweep.connection import Connection
+from binsweep.steps import run
+from binsweep.store import Store
 
 SETTINGS = Settings(store=os.environ["STORE"], username="app", password="pw", timeout=10)
 
@@ -105,6 +108,39 @@ class Trouble(Bed):
         hasty = self.connect(max_wait=0.01)
         self.assertEqual(self.read(lambda: self.read(b"hasty", hasty) and None), None)
         self.assertEqual([len(self.sources), self.cache.get(self.key)], [2, None])
+
+    def test_readers_do_not_queue_for_a_key_that_no_holder_fills(self):
+        store, claim, holders = Store(SETTINGS, Connection), f"binsweep:claim:{self.key}", []
+        self.addCleanup(store.close)
+
+        def pass_the_claim_on(key):
+            requests = [f"md {claim}".encode(), f"ms {claim} 1 ME T30\r\n1".encode()]
+            holders.append(run(store.ask(requests))[1])
+
+        self.cache.get = pass_the_claim_on
+        self.assertEqual(self.read(client=self.connect(max_wait=20)), b"v")
+        self.assertEqual([holders, self.cache.exists(self.key)], [[b"HD"] * 3, 0])
+
+    def test_a_task_that_is_cancelled_as_it_claims_gives_its_claim_back(self):
+        async def cancel():
+            client = AsyncClient(SETTINGS)
+            await client.written(self.cache, self.key)
+            task = asyncio.create_task(client.get_or_load(self.cache, self.key, self.fail, None))
+            # The client is connected and this cache blocks, so the task first waits for its claim.
+            await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            client.close()
+            return task.cancelled()
+
+        self.assertTrue(asyncio.run(cancel()))
+        self.read()
+        self.assertEqual(self.cache.get(self.key), b"v")
+
+    def test_a_ttl_that_could_mean_no_expiry_is_refused(self):
+        self.assertRaisesRegex(ValueError, "ttl", self.client.get_or_load, self.cache, "k", str, 0)
+        self.assertRaisesRegex(ValueError, "ttl", self.read, not_found=(b"-", 0))
+        self.assertRaisesRegex(ValueError, "jitter", self.read, jitter=2)
 
     def test_a_cancelled_load_gives_its_claim_back(self):
         async def cancel():

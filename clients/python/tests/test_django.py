@@ -15,13 +15,14 @@ from django.conf import settings
 from django.core.cache import cache, close_caches
 from django.core.cache.utils import make_template_fragment_key
 from django.core.exceptions import ImproperlyConfigured
-from django.db import models, router
+from django.db import models, router, transaction
 from django.http import HttpResponse
 from django.template import Context, Template
 from django.test import AsyncClient, Client, override_settings
 from django.urls import path
 
 OWN = {"STORE": os.environ["STORE"], "USERNAME": "app", "PASSWORD": "pw", "TIMEOUT": 10}
+OWN |= {"UNCLAIMED_TTL": 100}
 OWN |= {"BACKEND": "django.core.cache.backends.redis.RedisCache"}
 OWN |= {"KEYS": ["user:*", "template.cache.*"]}
 
@@ -153,6 +154,35 @@ class Adapter(unittest.TestCase):
         self.assertEqual(cache.get_or_set(self.key, "old"), "old")
         self.assertEqual(cache.set_many({self.key: "old"}), [self.key])
         self.assertIsNone(cache.inner.get(self.key))
+
+    def test_a_slow_task_does_not_fill_under_the_claim_of_a_later_one(self):
+        self.assertEqual([cache.get(self.key), cache.get(self.key)], [None, None])
+        write_elsewhere(self.key)
+        cache.set(self.key, "the first task's old value")
+        self.assertIsNone(cache.get(self.key))
+        cache.set(self.key, "the second task's old value")
+        self.assertIsNone(cache.inner.get(self.key))
+        cache.set(self.key, "the third task's value")
+        cache.get_or_set(self.key, "new")
+        self.assertEqual(cache.inner.get(self.key), "new")
+
+    def test_a_set_that_follows_no_miss_gets_a_short_ttl(self):
+        keys, session = [f"{self.key}:{number}" for number in range(3)], f"session:{self.key}"
+        cache.set(keys[0], "v")
+        cache.add(keys[1], "v", None)
+        cache.set_many({keys[2]: "v", session: "v"})
+        for key in keys:
+            self.assertIn(self.redis.ttl(f"shop:1:{key}"), range(1, 101))
+        self.assertIn(self.redis.ttl(f"shop:1:{session}"), range(200, 301))
+
+    def test_a_fill_in_a_transaction_gets_its_whole_ttl_only_at_the_commit(self):
+        for rolls_back, ttls in [(True, range(1, 101)), (False, range(200, 301))]:
+            key = f"{self.key}:{rolls_back}"
+            with transaction.atomic():
+                cache.get_or_set(key, name)
+                self.assertIn(self.redis.ttl(f"shop:1:{key}"), range(1, 101))
+                transaction.set_rollback(rolls_back)
+            self.assertIn(self.redis.ttl(f"shop:1:{key}"), ttls)
 
     def test_a_write_after_a_fill_is_not_hidden_by_that_fill(self):
         cache.get_or_set(self.key, "first")

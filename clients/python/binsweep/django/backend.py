@@ -23,10 +23,11 @@ from django.utils.module_loading import import_string
 
 from binsweep.connection import Connection
 from binsweep.django.misses import Place, current
+from binsweep.django.transactions import after_commit, in_transaction
 from binsweep.fills import Fills, Source
 from binsweep.settings import Settings
 from binsweep.steps import Steps, run
-from binsweep.store import Store
+from binsweep.store import Store, log
 
 MISSING = object()
 MIDDLEWARE, ROUTER = "binsweep.django.middleware", "binsweep.django.Router"
@@ -36,6 +37,11 @@ MIDDLEWARE, ROUTER = "binsweep.django.middleware", "binsweep.django.Router"
 def fills_for(settings: Settings) -> Fills:
     """Django makes a backend for each thread, and all of them share the connections and the cap."""
     return Fills(settings, Store(settings, Connection), time.sleep)
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def forward(name: str) -> Callable[..., Any]:
@@ -127,7 +133,7 @@ class Cache(BaseCache):
         try:
             value = default() if callable(default) else default
         except BaseException:
-            if miss := current().get(self._place(key, version)):
+            if miss := current().take(self._place(key, version)):
                 run(self._fills.give_back(miss))
             raise
         is_added = self.add(key, value, timeout, version)
@@ -168,7 +174,7 @@ class Cache(BaseCache):
     ) -> list[Any]:
         others, failed = {}, []
         for key, value in data.items():
-            if current().get(self._place(key, version)) is None:
+            if not self._listed.match(str(key)):
                 others[key] = value
             elif self.set(key, value, timeout, version, **more) is False:
                 failed.append(key)
@@ -199,11 +205,11 @@ class Cache(BaseCache):
         if not self._listed.match(str(key)):
             return None
         place = self._place(key, version)
-        return None if current().is_open(place) else place
+        return None if current().join(place) else place
 
     def _put(self, put: Callable[..., Any], key: Any, timeout: Any, version: int | None) -> Any:
         """What `put` returns, or false if the value is not to be stored."""
-        if (miss := current().get(self._place(key, version))) is None:
+        if not self._listed.match(str(key)):
             return put(timeout=timeout)
         seconds = self.inner.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
         ttl, result = None if seconds is None else math.ceil(seconds), False
@@ -213,5 +219,18 @@ class Cache(BaseCache):
             nonlocal result
             result = put(timeout=timeout if allowed == ttl else allowed)
 
-        run(self._fills.fill(miss, ttl, fill, lambda: self.inner.delete(key, version=version)))
+        short = self._fills.unclaimed_ttl(ttl)
+        if (miss := current().take(self._place(key, version))) is None:
+            warn_once(
+                "a listed key was set with no miss before it in the same request, so it lives for "
+                "at most UNCLAIMED_TTL. Use get_or_set for each fill."
+            )
+            fill(short)
+            return result
+        # A rollback leaves nothing in the binlog, so the whole TTL must wait for the commit.
+        databases = in_transaction()
+        delete = functools.partial(self.inner.delete, key, version=version)
+        is_confirmed = run(self._fills.fill(miss, short if databases else ttl, fill, delete))
+        if is_confirmed and result is not False and short != ttl:
+            after_commit(databases, lambda: self.inner.touch(key, seconds, version=version))
         return result

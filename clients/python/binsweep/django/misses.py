@@ -31,23 +31,42 @@ class Misses:
         # Oldest first. One that is over stays, so that a second fill does not pass for a write.
         self._all: OrderedDict[Place, Miss] = OrderedDict()
         self._on_primary: OrderedDict[Place, Miss] = OrderedDict()
+        # One entry for each time that a reader was told of a miss, and has not set the key since.
+        self._readers: dict[Place, list[Miss]] = {}
 
     def get(self, place: Place) -> Miss | None:
         miss = self._all.get(place)
         return None if miss is None or (miss.is_over and miss.has_expired()) else miss
 
-    def is_open(self, place: Place) -> bool:
-        miss = self.get(place)
-        return miss is not None and not miss.is_over and not miss.has_expired()
+    def join(self, place: Place) -> bool:
+        """Whether the key has an open miss, which the caller then shares."""
+        with self._lock:
+            if (miss := self.get(place)) is None or miss.is_over or miss.has_expired():
+                return False
+            self._readers[place].append(miss)
+            return True
+
+    def take(self, place: Place) -> Miss | None:
+        """The key's miss, for a reader whose load is over."""
+        with self._lock:
+            if readers := self._readers.get(place):
+                readers.pop()
+            return self.get(place)
 
     def add(self, place: Place, miss: Miss) -> None:
         with self._lock:
+            earlier = [each for each in self._readers.get(place, []) if not each.has_expired()]
+            # The next `set` could be another task's, whose load began before this claim.
+            miss.may_fill &= not earlier
+            self._readers[place] = [*earlier, miss]
             self._all.pop(place, None)
             self._all[place] = miss
             if miss.source is Source.PRIMARY:
                 self._on_primary[place] = miss
             while len(self._all) > MAX_EXPIRED and next(iter(self._all.values())).has_expired():
-                self._on_primary.pop(self._all.popitem(last=False)[0], None)
+                oldest, _ = self._all.popitem(last=False)
+                self._on_primary.pop(oldest, None)
+                del self._readers[oldest]
 
     def need_primary(self) -> bool:
         with self._lock:
@@ -65,6 +84,7 @@ class Misses:
     def give_back(self) -> None:
         with self._lock:
             misses, self._all, self._on_primary = self._all, OrderedDict(), OrderedDict()
+            self._readers.clear()
         for (fills, _), miss in misses.items():
             run(fills.give_back(miss))
 
