@@ -24,6 +24,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.function.Executable;
@@ -180,6 +181,21 @@ class ClientTest extends Bed {
     claim();
     assertEquals("hasty", read(key, () -> "hasty"));
     assertNull(cache.get(key));
+  }
+
+  @Test
+  void readersDoNotQueueForAKeyThatNoHolderFills() {
+    client = new Client(settings().setMaxWait(ofSeconds(20)));
+    var holders = new ArrayList<>(List.of(claim()));
+    BooleanSupplier passOn =
+        () -> {
+          holders.get(holders.size() - 1).close();
+          holders.add(claim());
+          return false;
+        };
+    Miss miss = client.begin(key.getBytes(UTF_8), true, passOn).orElseThrow();
+    assertEquals(3, holders.size());
+    miss.fill(null, ttl -> fail("it is filled"), () -> fail("it is deleted"));
   }
 
   @Test

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Optional;
 import org.junit.jupiter.api.Test;
 import org.springframework.transaction.TransactionStatus;
+import org.springframework.transaction.support.DefaultTransactionDefinition;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 
@@ -38,6 +39,49 @@ class TransactionTest extends SpringBed {
     cache.written(key);
     assertEquals(ON_REPLICA, users.read(key, this::query));
     assertEquals(ON_REPLICA, users.readInSync(key, this::query));
+    transactions.commit(transaction);
+    assertEmptyAndFree();
+  }
+
+  /** Begins a READ COMMITTED transaction, and runs its first query on the replica. */
+  private TransactionStatus beginReadCommitted() {
+    var definition = new DefaultTransactionDefinition();
+    definition.setReadOnly(true);
+    definition.setIsolationLevel(DefaultTransactionDefinition.ISOLATION_READ_COMMITTED);
+    TransactionStatus transaction = transactions.getTransaction(definition);
+    assertEquals(ON_REPLICA, query());
+    return transaction;
+  }
+
+  @Test
+  void anOlderTransactionFillsOnlyUnderReadCommitted() throws Exception {
+    TransactionStatus transaction = beginReadOnly();
+    query();
+    users.read(key, this::query);
+    transactions.commit(transaction);
+    assertNull(cache.get(key));
+
+    transaction = beginReadCommitted();
+    users.read(key, this::query);
+    transactions.commit(transaction);
+    assertCached(ON_REPLICA);
+  }
+
+  @Test
+  void readCommittedDoesNotFillAMarkedKeyFromAReplica() throws Exception {
+    TransactionStatus transaction = beginReadCommitted();
+    cache.written(key);
+    users.read(key, this::query);
+    transactions.commit(transaction);
+    assertEmptyAndFree();
+  }
+
+  @Test
+  void norDoesItFillBesideASessionThatMayRememberRows() throws Exception {
+    TransactionStatus transaction = beginReadCommitted();
+    TransactionSynchronizationManager.bindResource(key, "a session, bound as JPA's is");
+    users.read(key, this::query);
+    TransactionSynchronizationManager.unbindResource(key);
     transactions.commit(transaction);
     assertEmptyAndFree();
   }

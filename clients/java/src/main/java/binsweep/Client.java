@@ -3,6 +3,7 @@ package binsweep;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.time.Duration;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
@@ -15,6 +16,9 @@ public final class Client implements AutoCloseable {
 
   private static final long FIRST_PAUSE_MILLIS = 2;
   private static final long LONGEST_PAUSE_MILLIS = 50;
+
+  /** A key that this many holders have left empty may have no row, so readers must not queue. */
+  private static final int MAX_RIVALS = 2;
 
   final Settings settings;
   final Store store;
@@ -90,10 +94,14 @@ public final class Client implements AutoCloseable {
   private Optional<Miss> begin(
       byte[] key, Options<?> options, boolean mayWait, BooleanSupplier look) {
     long givesUp = System.nanoTime() + settings.maxWait.toNanos();
+    var rivals = new HashSet<String>();
     for (long pause = FIRST_PAUSE_MILLIS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MILLIS)) {
       var miss = new Miss(this, key, options);
-      boolean hasWaited =
-          mayWait && miss.isWorthWaiting() && System.nanoTime() - givesUp < 0 && sleep(pause);
+      boolean hasWaited = false;
+      if (mayWait && miss.rival() != null) {
+        rivals.add(miss.rival());
+        hasWaited = rivals.size() <= MAX_RIVALS && System.nanoTime() - givesUp < 0 && sleep(pause);
+      }
       try {
         // The last holder may have filled the key just before this claim.
         if ((hasWaited || miss.hasClaim()) && look.getAsBoolean()) {

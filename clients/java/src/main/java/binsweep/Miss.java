@@ -5,11 +5,15 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /** One reader's load of one key, from its claim to its confirm. docs/claims.md has the reasons. */
 public final class Miss implements AutoCloseable {
   /** The rest of a claim's time is left for the fill to land. */
   private static final double SHARE_FOR_LOAD = 0.9;
+
+  private static final Pattern HOLDER = Pattern.compile("HD t([0-9]{1,9}) c([0-9]+)");
 
   private final Client client;
   private final String claim;
@@ -21,8 +25,8 @@ public final class Miss implements AutoCloseable {
   /** The claim's token, or null if this reader has no claim. */
   private String token;
 
-  /** Another reader has the claim, and has not had it for long. */
-  private boolean isWorthWaiting;
+  /** The token of another reader's claim, if that is young enough to wait for. */
+  private String rival;
 
   /** A Bloom filter says that there is no such row. */
   private boolean isAbsent;
@@ -39,7 +43,7 @@ public final class Miss implements AutoCloseable {
     long ttl = client.settings.claimTtl.toSeconds();
     var requests = new ArrayList<String>();
     requests.add("ms " + claim + " " + value.length() + " ME T" + ttl + " c\r\n" + value);
-    requests.add("mg " + claim + " t");
+    requests.add("mg " + claim + " t c");
     requests.add(
         options.filter == null
             ? "mn"
@@ -57,17 +61,19 @@ public final class Miss implements AutoCloseable {
     }
   }
 
-  private void readClaim(String claimed, String timeLeft) {
+  private void readClaim(String claimed, String held) {
     if (claimed.matches("HD c[0-9]+")) {
       token = claimed.substring("HD c".length());
     } else if (claimed.startsWith("NS")) {
       mayFill = false;
-      isWorthWaiting = true;
-      // A holder that has died must not make every reader wait until its claim ends.
-      if (timeLeft.matches("HD t[0-9]{1,9}")) {
-        long left = Long.parseLong(timeLeft.substring("HD t".length()));
-        Duration age = client.settings.claimTtl.minusSeconds(left);
-        isWorthWaiting = age.compareTo(client.settings.maxWait) < 0;
+      Matcher holder = HOLDER.matcher(held);
+      if (holder.matches()) {
+        // A holder that has died must not make every reader wait until its claim ends.
+        Duration age = client.settings.claimTtl.minusSeconds(Long.parseLong(holder.group(1)));
+        rival = age.compareTo(client.settings.maxWait) < 0 ? holder.group(2) : null;
+      } else {
+        // The holder has finished between the two requests.
+        rival = "";
       }
     }
   }
@@ -126,8 +132,9 @@ public final class Miss implements AutoCloseable {
     return isAbsent;
   }
 
-  boolean isWorthWaiting() {
-    return isWorthWaiting && !isAbsent;
+  /** Returns null if there is no reader to wait for. */
+  String rival() {
+    return isAbsent ? null : rival;
   }
 
   /** The replica may be behind, so what it gives is not cached. */

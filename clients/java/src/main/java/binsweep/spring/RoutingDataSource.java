@@ -53,15 +53,18 @@ public final class RoutingDataSource extends LazyConnectionDataSourceProxy {
       return Loads.needPrimary() ? primary : obtainTargetDataSource();
     }
 
-    private static Connection watch(Connection connection) {
+    private Connection watch(Connection connection) {
       long opened = Loads.tick();
+      boolean isToPrimary = choose().equals(primary);
       InvocationHandler handler =
           (proxy, method, arguments) -> {
             if (method.getName().equals("equals")) {
               return proxy == arguments[0];
             }
             if (Statement.class.isAssignableFrom(method.getReturnType())) {
-              Loads.all().forEach(load -> load.noteStatement(opened));
+              for (Load load : Loads.all().toList()) {
+                load.noteStatement(connection, opened, isToPrimary);
+              }
             }
             try {
               return method.invoke(connection, arguments);
