@@ -30,7 +30,7 @@ func Protect(client redis.UniversalClient, sweep *binsweep.Client, globs ...stri
 	if err != nil {
 		return fmt.Errorf("binsweep: a glob must be UTF-8, with * for a key's binary part: %w", err)
 	}
-	client.AddHook(&hook{(*claims.Client)(sweep), cache{client}, listed})
+	client.AddHook(&hook{claims: (*claims.Client)(sweep), cache: cache{client}, listed: listed})
 	return nil
 }
 
@@ -38,6 +38,7 @@ type hook struct {
 	claims *claims.Client
 	cache  cache
 	listed *regexp.Regexp
+	short  shortKeys
 }
 
 func (h *hook) DialHook(next redis.DialHook) redis.DialHook {
@@ -74,6 +75,7 @@ func (h *hook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 		case "set", "setex", "psetex", "setnx", "mset":
 			return h.write(ctx, []redis.Cmder{cmd}, sendEach)
 		}
+		h.short.limit(cmd)
 		return next(ctx, cmd)
 	}
 }

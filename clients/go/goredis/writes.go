@@ -26,6 +26,7 @@ func (h *hook) write(ctx context.Context, cmds []redis.Cmder, send redis.Process
 	var altered []step
 	sent := make([]redis.Cmder, 0, len(cmds))
 	for _, cmd := range cmds {
+		h.short.limit(cmd)
 		step, filled := h.plan(ctx, scope, cmd)
 		misses = append(misses, filled...)
 		if step.standIns == nil {
@@ -63,6 +64,12 @@ func (h *hook) plan(ctx context.Context, scope *claims.Scope, cmd redis.Cmder) (
 			var miss *claims.Miss
 			if miss, set.permit = scope.Take(h.claims, set.key); miss != nil {
 				misses = append(misses, miss)
+			}
+			switch set.permit {
+			case claims.Short:
+				h.short.add(set.key, h.claims.Settings.UnclaimedTTL)
+			case claims.Full:
+				h.short.remove(set.key)
 			}
 		}
 		isAltered = isAltered || set.permit != claims.Full

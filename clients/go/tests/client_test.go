@@ -137,6 +137,29 @@ func TestAReaderThatGivesUpWaitingLoadsAndDoesNotFill(t *testing.T) {
 	expect(t, isClaimed(key), true)
 }
 
+// An emptyCache runs a function at each Get, and finds nothing.
+type emptyCache struct {
+	binsweep.Cache
+	onGet func()
+}
+
+func (c emptyCache) Get(context.Context, string) ([]byte, bool, error) {
+	c.onGet()
+	return nil, false, nil
+}
+
+func TestReadersDoNotQueueForAKeyThatNoHolderFills(t *testing.T) {
+	sweep, key, holders := newClient(t, binsweep.Settings{MaxWait: 20 * time.Second}), newKey(), 0
+	passOn := func() {
+		voidClaim(key)
+		takeClaim(key)
+		holders++
+	}
+	must(sweep.GetOrLoad(background, emptyCache{cache, passOn}, key, fullTTL, loadName))
+	expect(t, holders, 3)
+	expect(t, cached(key), "nothing")
+}
+
 func TestAWaitEndsWithItsContext(t *testing.T) {
 	sweep, key := newClient(t, binsweep.Settings{MaxWait: time.Hour}), newKey()
 	takeClaim(key)

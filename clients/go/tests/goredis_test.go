@@ -204,7 +204,7 @@ func TestManyKeysAreClaimedAndFilledTogetherAsOneReadOfThePrimary(t *testing.T) 
 	expect(t, nameOf(ctx), "Ada")
 }
 
-func TestAKeyThatIsNotListedOrNotReadIsLeftAlone(t *testing.T) {
+func TestAKeyThatIsNotListedIsLeftAlone(t *testing.T) {
 	hooked, _ := newHooked(t, binsweep.Settings{})
 	ctx := newScope(t)
 	for key, isListed := range map[string]bool{"session:1": false, "a:user:1": false, "list1": false, "list[1]": true} {
@@ -216,11 +216,45 @@ func TestAKeyThatIsNotListedOrNotReadIsLeftAlone(t *testing.T) {
 	expect(t, cached("session:1"), "b for ever")
 	hooked.Set(background, "session:1", "c", 0)
 	expect(t, cached("session:1"), "c for ever")
-
-	key := newKey()
-	hooked.Set(ctx, key, "v", fullTTL)
-	expect(t, cached(key), "v for long")
 	expectText(t, goredis.Protect(hooked, nil), "needs globs")
+}
+
+func TestASetThatFollowsNoMissGetsAShortTTL(t *testing.T) {
+	hooked, _ := newHooked(t, binsweep.Settings{})
+	key, logged := newKey(), captureLog(t)
+	hooked.Set(newScope(t), key, "v", fullTTL)
+	expect(t, cached(key), "v briefly")
+	expectText(t, logged, "no miss before it")
+}
+
+func TestAnExpireDoesNotUndoAShortTTL(t *testing.T) {
+	hooked, _ := newHooked(t, binsweep.Settings{})
+	captureLog(t)
+	// Rounding to whole seconds may add up to half of one.
+	isShort := func(key string) bool {
+		ttl := must(bare.PTTL(background, key).Result())
+		return ttl > 0 && ttl <= shortTTL+time.Second
+	}
+	for _, expire := range []func(redis.Cmdable, string){
+		func(c redis.Cmdable, key string) { c.Expire(background, key, fullTTL) },
+		func(c redis.Cmdable, key string) { c.PExpire(background, key, fullTTL) },
+		func(c redis.Cmdable, key string) { c.ExpireAt(background, key, time.Now().Add(fullTTL)) },
+		func(c redis.Cmdable, key string) { c.PExpireAt(background, key, time.Now().Add(fullTTL)) },
+	} {
+		ctx, key, batch := newScope(t), newKey(), hooked.Pipeline()
+		batch.Set(ctx, key, "v", 0)
+		expire(batch, key)
+		must(batch.Exec(ctx))
+		expect(t, isShort(key), true)
+		expire(hooked, key)
+		expect(t, isShort(key), true)
+
+		bare.Del(ctx, key)
+		hooked.Get(ctx, key)
+		hooked.Set(ctx, key, "v", 0)
+		expire(hooked, key)
+		expect(t, cached(key), "v for long")
+	}
 }
 
 func TestAFillOutsideItsScopeGetsAShortTTLAndAWarning(t *testing.T) {

@@ -14,12 +14,15 @@ import (
 
 const firstPause, longestPause = 2 * time.Millisecond, 50 * time.Millisecond
 
+// A key that this many holders have left empty may have no row, and its readers must not queue up.
+const maxRivals = 2
+
 // A Client takes and ends claims for any number of goroutines.
 type Client struct {
 	Settings Settings
 
-	store           store
-	unscopedWarning sync.Once
+	store            store
+	unclaimedWarning sync.Once
 
 	lock sync.Mutex
 	// The misses that count towards MaxPrimaryReads.
@@ -43,12 +46,14 @@ func (c *Client) Close() {
 // Begin follows a miss. It returns no Miss if look fails, or finds that another reader has filled the key.
 func (c *Client) Begin(ctx context.Context, cache Deleter, query Query, look func() (bool, error)) (*Miss, error) {
 	givesUp := time.Now().Add(c.Settings.MaxWait)
+	rivals := map[uint64]bool{}
 	for pause := firstPause; ctx.Err() == nil; pause = min(2*pause, longestPause) {
 		miss := c.claim(cache, query)[0]
 		if miss.token != "" {
 			return c.lookUnderClaim(ctx, miss, look)
 		}
-		if !miss.isWorthWaiting || miss.IsAbsent || time.Now().After(givesUp) {
+		rivals[miss.rival] = true
+		if !miss.isWorthWaiting || miss.IsAbsent || len(rivals) > maxRivals || time.Now().After(givesUp) {
 			c.admit(miss)
 			return miss, nil
 		}

@@ -3,7 +3,6 @@ package claims
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -50,6 +49,8 @@ type Miss struct {
 	mayFill  bool
 	// Another reader has the claim, and has not had it for long.
 	isWorthWaiting bool
+	// That reader's token, which is 0 if it has just finished.
+	rival uint64
 }
 
 // Permit says whether what the miss has loaded may be cached now.
@@ -83,7 +84,7 @@ func (q Query) requests(settings Settings) []string {
 	}
 	requests := []string{
 		fmt.Sprintf("ms %s %d ME T%d c\r\n%s", claim, len(value), settings.ClaimTTL/time.Second, value),
-		"mg " + claim + " t",
+		"mg " + claim + " t c",
 		filter,
 		"mg mark:" + spell(q.Key),
 	}
@@ -105,7 +106,8 @@ func (m *Miss) read(replies []string, settings Settings) {
 		m.token = token
 	} else if strings.HasPrefix(claimed, "NS") {
 		// A holder that has died must not make every reader wait until its claim ends.
-		left, err := strconv.Atoi(strings.TrimPrefix(held, "HD t"))
+		var left int
+		_, err := fmt.Sscanf(held, "HD t%d c%d", &left, &m.rival)
 		m.isWorthWaiting = err != nil || settings.ClaimTTL-time.Duration(left)*time.Second < settings.MaxWait
 		m.mayFill = false
 	}

@@ -140,15 +140,12 @@ func (s *Scope) add(at place, miss *Miss) (spare *Miss) {
 // Take is called before a key is written. If it returns a miss, the write is that miss's fill.
 func (s *Scope) Take(client *Client, key string) (*Miss, Permit) {
 	if s == nil {
-		return nil, client.unscoped()
+		return nil, client.unclaimed()
 	}
 	s, l := s.lockLoad(place{client, key})
 	defer s.lock.Unlock()
-	switch {
-	case s.hasEnded:
-		return nil, client.unscoped()
-	case l == nil:
-		return nil, Full
+	if l == nil {
+		return nil, client.unclaimed()
 	}
 	l.readers = max(l.readers-1, 0)
 	if !l.isOpen {
@@ -170,11 +167,11 @@ func (s *Scope) Drop(ctx context.Context, client *Client, key string) {
 	client.GiveBack(ctx, open...)
 }
 
-// unscoped is the permit of a write with no scope, which cannot be told from an unclaimed fill.
-func (c *Client) unscoped() Permit {
-	c.unscopedWarning.Do(func() {
-		slog.Warn("binsweep: a listed key was set outside a scope, and got a short TTL: " +
-			"use binsweep.Middleware or binsweep.Scope, and set the key before that ends")
+// unclaimed is the permit of a write that follows no miss in its scope. Its value may be of any age.
+func (c *Client) unclaimed() Permit {
+	c.unclaimedWarning.Do(func() {
+		slog.Warn("binsweep: a listed key was set with no miss before it in the same scope, and got a short TTL: " +
+			"use binsweep.Middleware, binsweep.Scope or GetOrLoad for each fill")
 	})
 	return Short
 }
