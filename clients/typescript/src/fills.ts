@@ -11,6 +11,8 @@ import { Store } from "./store.js";
 
 const FIRST_PAUSE_MS = 2;
 const LONGEST_PAUSE_MS = 50;
+/** A key that this many holders have left empty may have no row, so readers must not queue up. */
+const MAX_RIVALS = 2;
 
 /** Looks in the cache again, and says whether the key is there now. */
 export type Look = () => Promise<boolean>;
@@ -37,9 +39,13 @@ export class Fills {
   /** Follows a miss. It is `undefined` if `look` finds that another reader has filled the key. */
   async begin(key: Key, look: Look, options?: ClaimOptions): Promise<Miss | undefined> {
     const givesUp = performance.now() + this.settings.maxWait * 1000;
+    const rivals = new Set<string>();
     for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
       const miss = await this.claim(key, options);
-      const waits = miss.isWorthWaiting && !miss.isAbsent && performance.now() < givesUp;
+      let waits = false;
+      if (miss.rival !== undefined && !miss.isAbsent) {
+        waits = rivals.add(miss.rival).size <= MAX_RIVALS && performance.now() < givesUp;
+      }
       if (waits) await sleep(pause);
       let isFilled;
       try {
@@ -69,7 +75,7 @@ export class Fills {
     const value = name === key.toString() ? "1" : key;
     const replies = await this.#store.ask([
       withData(`ms ${miss.claim} ${Buffer.byteLength(value)} ME T${claimTtl} c`, value),
-      `mg ${miss.claim} t`,
+      `mg ${miss.claim} t c`,
       bloom ? `mg absent:${spell(bloom.filter)}:${spell(bloom.value)}` : "mn",
       ...[name, ...dependsOn.map(spell)].map((each) => `mg mark:${each}`),
     ]);
@@ -83,8 +89,8 @@ export class Fills {
     miss.token = /^HD c(\d+)$/.exec(claimed)?.[1];
     if (claimed.startsWith("NS")) {
       // A holder that has died must not make every reader wait until its claim ends.
-      const left = /^HD t(\d+)$/.exec(held)?.[1];
-      miss.isWorthWaiting = left === undefined || claimTtl - Number(left) < maxWait;
+      const [, left, rival = ""] = /^HD t(\d+) c(\d+)$/.exec(held) ?? [];
+      if (left === undefined || claimTtl - Number(left) < maxWait) miss.rival = rival;
       miss.isBarred = true;
     }
     return miss;

@@ -14,8 +14,8 @@ export class Miss {
   source: Source = "primary";
   /** What this reader loads must not be cached, for instance because another has the claim. */
   isBarred = false;
-  /** Another reader has the claim, and has not had it for long. */
-  isWorthWaiting = false;
+  /** The token of another reader's claim, if that is young enough to wait for. */
+  rival: string | undefined;
   /** A Bloom filter says that there is no such row. */
   isAbsent = false;
   /** Its fill has been sent, or its claim has been given back. */

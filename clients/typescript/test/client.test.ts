@@ -136,6 +136,22 @@ test("a reader that gives up waiting loads, and does not fill", async () => {
   assert.equal(await sweep.getOrLoad(cache, key, load, { ttl }), "replica, absent");
 });
 
+test("readers do not queue for a key that no holder fills", async () => {
+  const [others, key] = [newClient(), newKey()];
+  let holders = 0;
+  // Each look finds that the claim has passed to a new reader, whose load never ends.
+  const get = async (): Promise<string | null> => {
+    await overtake(key);
+    await new Promise((hasClaim) => {
+      void others.getOrLoad(cache, key, () => new Promise<string>(() => hasClaim(true)), { ttl });
+    });
+    holders++;
+    return null;
+  };
+  await newClient({ maxWait: 20 }).getOrLoad({ ...cache, get }, key, String, { ttl });
+  assert.deepEqual([holders, await lifeOf(key)], [3, "absent"]);
+});
+
 test("each of many readers on one connection gets its own reply", async () => {
   const client = newClient({ maxPrimaryReads: 1000 });
   const keys = Array.from({ length: 300 }, newKey);
