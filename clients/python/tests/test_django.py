@@ -4,6 +4,7 @@ import asyncio
 import os
 import unittest
 import uuid
+from unittest import mock
 
 import django
 import pymysql
@@ -166,14 +167,24 @@ class Adapter(unittest.TestCase):
         cache.get_or_set(self.key, "new")
         self.assertEqual(cache.inner.get(self.key), "new")
 
-    def test_a_set_that_follows_no_miss_gets_a_short_ttl(self):
-        keys, session = [f"{self.key}:{number}" for number in range(3)], f"session:{self.key}"
+    def test_a_set_that_follows_no_miss_keeps_its_ttl(self):
+        keys = [f"{self.key}:{number}" for number in range(3)]
         cache.set(keys[0], "v")
-        cache.add(keys[1], "v", None)
-        cache.set_many({keys[2]: "v", session: "v"})
+        cache.add(keys[1], "v")
+        cache.set_many({keys[2]: "v"})
         for key in keys:
-            self.assertIn(self.redis.ttl(f"shop:1:{key}"), range(1, 101))
-        self.assertIn(self.redis.ttl(f"shop:1:{session}"), range(200, 301))
+            self.assertIn(self.redis.ttl(f"shop:1:{key}"), range(200, 301))
+        cache.set(self.key, "v", None)
+        self.assertEqual(self.redis.ttl(f"shop:1:{self.key}"), -1)
+
+    def test_a_fill_that_outlasts_its_claim_does_not_pass_for_a_plain_set(self):
+        self.assertEqual([cache.get(self.key), cache.get(self.key)], [None, None])
+        cache.set(self.key, "the first task's value")
+        with mock.patch("binsweep.fills.Miss.has_expired", return_value=True):
+            cache.set(self.key, "the slow task's old value")
+            self.assertIsNone(cache.inner.get(self.key))
+            cache.set(self.key, "a plain write")
+        self.assertEqual(cache.inner.get(self.key), "a plain write")
 
     def test_a_fill_in_a_transaction_gets_its_whole_ttl_only_at_the_commit(self):
         for rolls_back, ttls in [(True, range(1, 101)), (False, range(200, 301))]:

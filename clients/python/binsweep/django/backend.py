@@ -27,7 +27,7 @@ from binsweep.django.transactions import after_commit, in_transaction
 from binsweep.fills import Fills, Source
 from binsweep.settings import Settings
 from binsweep.steps import Steps, run
-from binsweep.store import Store, log
+from binsweep.store import Store
 
 MISSING = object()
 MIDDLEWARE, ROUTER = "binsweep.django.middleware", "binsweep.django.Router"
@@ -37,11 +37,6 @@ MIDDLEWARE, ROUTER = "binsweep.django.middleware", "binsweep.django.Router"
 def fills_for(settings: Settings) -> Fills:
     """Django makes a backend for each thread, and all of them share the connections and the cap."""
     return Fills(settings, Store(settings, Connection), time.sleep)
-
-
-@functools.cache
-def warn_once(message: str) -> None:
-    log.warning(message)
 
 
 def forward(name: str) -> Callable[..., Any]:
@@ -174,7 +169,7 @@ class Cache(BaseCache):
     ) -> list[Any]:
         others, failed = {}, []
         for key, value in data.items():
-            if not self._listed.match(str(key)):
+            if current().get(self._place(key, version)) is None:
                 others[key] = value
             elif self.set(key, value, timeout, version, **more) is False:
                 failed.append(key)
@@ -209,7 +204,7 @@ class Cache(BaseCache):
 
     def _put(self, put: Callable[..., Any], key: Any, timeout: Any, version: int | None) -> Any:
         """What `put` returns, or false if the value is not to be stored."""
-        if not self._listed.match(str(key)):
+        if (miss := current().take(self._place(key, version))) is None:
             return put(timeout=timeout)
         seconds = self.inner.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
         ttl, result = None if seconds is None else math.ceil(seconds), False
@@ -220,13 +215,6 @@ class Cache(BaseCache):
             result = put(timeout=timeout if allowed == ttl else allowed)
 
         short = self._fills.unclaimed_ttl(ttl)
-        if (miss := current().take(self._place(key, version))) is None:
-            warn_once(
-                "a listed key was set with no miss before it in the same request, so it lives for "
-                "at most UNCLAIMED_TTL. Use get_or_set for each fill."
-            )
-            fill(short)
-            return result
         # A rollback leaves nothing in the binlog, so the whole TTL must wait for the commit.
         databases = in_transaction()
         delete = functools.partial(self.inner.delete, key, version=version)

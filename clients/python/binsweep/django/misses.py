@@ -36,7 +36,9 @@ class Misses:
 
     def get(self, place: Place) -> Miss | None:
         miss = self._all.get(place)
-        return None if miss is None or (miss.is_over and miss.has_expired()) else miss
+        if miss is None or self._readers.get(place):
+            return miss
+        return None if miss.is_over and miss.has_expired() else miss
 
     def join(self, place: Place) -> bool:
         """Whether the key has an open miss, which the caller then shares."""
@@ -49,9 +51,10 @@ class Misses:
     def take(self, place: Place) -> Miss | None:
         """The key's miss, for a reader whose load is over."""
         with self._lock:
+            miss = self.get(place)
             if readers := self._readers.get(place):
                 readers.pop()
-            return self.get(place)
+            return miss
 
     def add(self, place: Place, miss: Miss) -> None:
         with self._lock:
