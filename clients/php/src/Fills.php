@@ -152,7 +152,7 @@ final class Fills
         }
         $isStored = false;
         try {
-            $isStored = $put($miss->token === null ? $this->unclaimedTtl($ttl) : $ttl);
+            $isStored = $put($miss->token === null ? min($ttl ?? PHP_INT_MAX, $this->settings->unclaimedTtl) : $ttl);
         } finally {
             if (!$isStored) {
                 $this->abandon($miss);
@@ -167,12 +167,6 @@ final class Fills
             ($this->warn)("binsweep: a value that may be old is left to the last delete: {$error->getMessage()}");
         }
         return false;
-    }
-
-    /** Shortens the TTL of a value that no claim protects. */
-    public function unclaimedTtl(?int $ttl): int
-    {
-        return min($ttl ?? PHP_INT_MAX, $this->settings->unclaimedTtl);
     }
 
     /** Ends the miss, if it has not ended. Returns false if there was a claim, and that may be void. */

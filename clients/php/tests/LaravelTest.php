@@ -80,30 +80,31 @@ final class LaravelTest extends Bed
         ];
     }
 
-    public function testOtherKeysPassThroughEvenWithTheStoreAway(): void
+    public function testOtherKeysAndPlainWritesPassThroughEvenWithTheStoreAway(): void
     {
         $this->boot(['store' => $this->hangingStore($listener)]);
         $this->assertSame('Ada', Cache::remember("session:$this->key", 1000, $this->readName(...)));
         $this->assertSame('Ada', Cache::tags('other')->remember($this->key, 1000, $this->readName(...)));
+        $this->assertTrue(Cache::put($this->key, 'v', 1000));
         $this->assertTrue(Cache::lock("$this->key:lock", 10)->get());
         $this->assertGreaterThan(900, $this->redis->ttl("{$this->prefix}session:$this->key"));
+        $this->assertGreaterThan(900, $this->redis->ttl($this->whole));
         $this->assertFalse(@stream_socket_accept($listener, 0));
     }
 
-    public function testAPutThatFollowsNoMissGetsAShortTtl(): void
+    public function testAPutThatFollowsNoMissKeepsItsTtl(): void
     {
         $this->boot(['unclaimed_ttl' => 100]);
         Cache::put("$this->key:put", 'v', now()->addHour());
-        Cache::forever("$this->key:forever", 'v');
         Cache::add("$this->key:add", 'v', 1000);
-        Cache::putMany(["$this->key:many" => 'v', "session:$this->key" => 'v'], 1000);
+        Cache::putMany(["$this->key:many" => 'v'], 1000);
         Cache::tags($this->key)->put('a', 'v', 1000);
         $tagged = $this->prefix . Cache::tags($this->key)->taggedItemKey('a');
-        $plain = array_map(fn (string $way) => "$this->whole:$way", ['put', 'forever', 'add', 'many']);
-        foreach ([...$plain, $tagged] as $whole) {
-            $this->assertContains($this->redis->ttl($whole), range(1, 100), $whole);
+        foreach (["$this->whole:put", "$this->whole:add", "$this->whole:many", $tagged] as $whole) {
+            $this->assertGreaterThan(900, $this->redis->ttl($whole), $whole);
         }
-        $this->assertGreaterThan(900, $this->redis->ttl("{$this->prefix}session:$this->key"));
+        Cache::forever($this->key, 'v');
+        $this->assertSame(-1, $this->redis->ttl($this->whole));
     }
 
     public function testWithTheStoreAwayEvenForeverIsShort(): void

@@ -133,16 +133,12 @@ trait FillsUnderClaims
     /** @param string $method Laravel's `put` or `add`. */
     private function write(string $method, mixed $key, mixed $value, mixed $ttl): bool
     {
-        if (!$this->covers(self::name($key))) {
+        $pending = $this->pending($key);
+        if ($pending === null) {
             return (bool) $this->bare()->$method($key, $value, $ttl);
         }
-        $pending = $this->pending($key);
-        $seconds = $ttl === null ? null : $this->getSeconds($ttl);
-        if ($pending === null) {
-            // With no miss before it, the value may be of any age.
-            return (bool) $this->bare()->$method($key, $value, $this->adapter->fills->unclaimedTtl($seconds));
-        }
         $pending->wasPut = true;
+        $seconds = $ttl === null ? null : $this->getSeconds($ttl);
         if ($pending->miss->isOver || $seconds === 0) {
             $this->giveBack($key);
             // It may be a newer value, or an old one that has been refused once already.

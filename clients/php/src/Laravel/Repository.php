@@ -47,8 +47,8 @@ final class Repository extends LaravelRepository
     /** @param array<mixed> $values */
     public function putMany(array $values, mixed $ttl = null): bool
     {
-        $isCovered = fn (int|string $key): bool => $this->covers((string) $key);
-        $fills = array_filter($values, $isCovered, ARRAY_FILTER_USE_KEY);
+        $isFill = fn (int|string $key): bool => $this->pending($key) !== null;
+        $fills = array_filter($values, $isFill, ARRAY_FILTER_USE_KEY);
         $others = array_diff_key($values, $fills);
         $areStored = ($fills !== [] && $others === []) || $this->bare()->putMany($others, $ttl);
         foreach ($fills as $key => $value) {
