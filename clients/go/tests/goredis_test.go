@@ -219,12 +219,13 @@ func TestAKeyThatIsNotListedIsLeftAlone(t *testing.T) {
 	expectText(t, goredis.Protect(hooked, nil), "needs globs")
 }
 
-func TestASetThatFollowsNoMissGetsAShortTTL(t *testing.T) {
+func TestASetThatFollowsNoMissKeepsItsTTL(t *testing.T) {
 	hooked, _ := newHooked(t, binsweep.Settings{})
-	key, logged := newKey(), captureLog(t)
-	hooked.Set(newScope(t), key, "v", fullTTL)
-	expect(t, cached(key), "v briefly")
-	expectText(t, logged, "no miss before it")
+	ctx, key := newScope(t), newKey()
+	hooked.Set(ctx, key, "v", fullTTL)
+	expect(t, cached(key), "v for long")
+	hooked.Set(ctx, key, "w", 0)
+	expect(t, cached(key), "w for ever")
 }
 
 func TestAnExpireDoesNotUndoAShortTTL(t *testing.T) {
@@ -242,9 +243,9 @@ func TestAnExpireDoesNotUndoAShortTTL(t *testing.T) {
 		func(c redis.Cmdable, key string) { c.PExpireAt(background, key, time.Now().Add(fullTTL)) },
 	} {
 		ctx, key, batch := newScope(t), newKey(), hooked.Pipeline()
-		batch.Set(ctx, key, "v", 0)
+		batch.Set(background, key, "v", 0)
 		expire(batch, key)
-		must(batch.Exec(ctx))
+		must(batch.Exec(background))
 		expect(t, isShort(key), true)
 		expire(hooked, key)
 		expect(t, isShort(key), true)
@@ -268,7 +269,7 @@ func TestAFillOutsideItsScopeGetsAShortTTLAndAWarning(t *testing.T) {
 		hooked.Set(ctx, key, "v", fullTTL)
 		expect(t, cached(key), "v briefly")
 	}
-	expectText(t, logged, "binsweep.Middleware")
+	expectText(t, logged, "for the full TTL, wrap the job in binsweep.Scope")
 }
 
 func TestAutoPipelinedFillsGetAShortTTL(t *testing.T) {

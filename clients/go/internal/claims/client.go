@@ -21,8 +21,8 @@ const maxRivals = 2
 type Client struct {
 	Settings Settings
 
-	store            store
-	unclaimedWarning sync.Once
+	store           store
+	unscopedWarning sync.Once
 
 	lock sync.Mutex
 	// The misses that count towards MaxPrimaryReads.

@@ -140,12 +140,15 @@ func (s *Scope) add(at place, miss *Miss) (spare *Miss) {
 // Take is called before a key is written. If it returns a miss, the write is that miss's fill.
 func (s *Scope) Take(client *Client, key string) (*Miss, Permit) {
 	if s == nil {
-		return nil, client.unclaimed()
+		return nil, client.unscoped()
 	}
 	s, l := s.lockLoad(place{client, key})
 	defer s.lock.Unlock()
-	if l == nil {
-		return nil, client.unclaimed()
+	switch {
+	case s.hasEnded:
+		return nil, client.unscoped()
+	case l == nil:
+		return nil, Full
 	}
 	l.readers = max(l.readers-1, 0)
 	if !l.isOpen {
@@ -167,11 +170,11 @@ func (s *Scope) Drop(ctx context.Context, client *Client, key string) {
 	client.GiveBack(ctx, open...)
 }
 
-// unclaimed is the permit of a write that follows no miss in its scope. Its value may be of any age.
-func (c *Client) unclaimed() Permit {
-	c.unclaimedWarning.Do(func() {
-		slog.Warn("binsweep: a listed key was set with no miss before it in the same scope, and got a short TTL: " +
-			"use binsweep.Middleware, binsweep.Scope or GetOrLoad for each fill")
+// unscoped is the permit of a write with no scope, which cannot be told from an unclaimed fill.
+func (c *Client) unscoped() Permit {
+	c.unscopedWarning.Do(func() {
+		slog.Warn("binsweep: a listed key was set outside a scope, and got a short TTL: " +
+			"for the full TTL, wrap the job in binsweep.Scope or the handler in binsweep.Middleware")
 	})
 	return Short
 }
