@@ -22,6 +22,7 @@ export class Scope {
   readonly #missed = new Map<string, MissedKey>();
   readonly #claiming = new Map<string, Promise<unknown>>();
   readonly #onPrimary = new Set<MissedKey>();
+  readonly #readInBatch = new Set<string>();
   #hasEnded = false;
 
   constructor(fills: Fills) {
@@ -44,6 +45,15 @@ export class Scope {
 
   find(key: Key): MissedKey | undefined {
     return this.#missed.get(spell(key));
+  }
+
+  /** A read in a pipeline or a transaction takes no claim, and may be a miss. */
+  noteReadInBatch(key: Key): void {
+    this.#readInBatch.add(spell(key));
+  }
+
+  hasReadInBatch(key: Key): boolean {
+    return this.#readInBatch.has(spell(key));
   }
 
   /** Claims a key that was missed, unless `look` finds that another reader has filled it. */

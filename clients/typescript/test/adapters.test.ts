@@ -77,14 +77,15 @@ for (const [name, redis, server] of kinds) {
   describe(name, () => {
     for (const [way, fill] of Object.entries(fills)) {
       test(`a fill by ${way} stays only if its claim holds`, async () => {
-        const [kept, overtaken, unclaimed] = [newKey(), newKey(), newKey()];
+        const [kept, overtaken, plain, unscoped] = [newKey(), newKey(), newKey(), newKey()];
+        await fill(unscoped);
         await sweep.scope(async () => {
           assert.equal(await redis.get(kept), null);
           await redis.get(overtaken);
           await overtake(keyPrefix + overtaken);
-          for (const key of [kept, overtaken, unclaimed]) await fill(key);
-          const lives = await Promise.all([kept, overtaken, unclaimed].map(life));
-          assert.deepEqual(lives, ["full", "absent", "short"]);
+          for (const key of [kept, overtaken, plain]) await fill(key);
+          const lives = await Promise.all([kept, overtaken, plain, unscoped].map(life));
+          assert.deepEqual(lives, ["full", "absent", "full", "short"]);
           assert(await isFree(keyPrefix + kept));
         });
       });
@@ -155,16 +156,31 @@ describe("each form of a command", () => {
     (key) => node.withAbortSignal(new AbortController().signal).set(key, "v"),
   ];
 
-  test("a set keeps its TTL under a claim, goes under a void one, and is short with none", async () => {
+  test("a set keeps its TTL, but goes under a void claim and is short with no scope", async () => {
     for (const set of sets) {
-      const [kept, overtaken, unclaimed] = [newKey(), newKey(), newKey()];
+      const keys = [newKey(), newKey(), newKey(), newKey()] as const;
+      const [kept, plain, overtaken, unscoped] = keys;
+      await set(unscoped);
       await sweep.scope(async () => {
         await io.mget(kept, overtaken);
         await overtake(overtaken);
-        for (const key of [kept, overtaken, unclaimed]) await set(key);
-        const lives = await Promise.all([kept, overtaken, unclaimed].map((key) => lifeOf(key)));
-        assert.match(lives.join(), /^(full|endless),absent,short$/, String(set));
+        for (const key of [kept, plain, overtaken]) await set(key);
+        const lives = await Promise.all(keys.map((key) => lifeOf(key)));
+        assert.match(lives.join(), /^(full|endless),\1,absent,short$/, String(set));
       });
+    }
+  });
+
+  test("a set after a read in a batch is short", async () => {
+    const reads: ((key: string) => Promise<unknown>)[] = [
+      (key) => io.pipeline().get(key).exec(),
+      (key) => io.multi([["mget", "other", key]]).exec(),
+      (key) => node.multi().mGet(["other", key]).exec(),
+    ];
+    for (const read of reads) {
+      const key = newKey();
+      await sweep.scope(() => read(key).then(() => io.setex(key, FULL, "v")));
+      assert.equal(await lifeOf(key), "short", String(read));
     }
   });
 
@@ -301,6 +317,7 @@ describe("a scope", () => {
     await Promise.all([redis.set(key, "v"), redis.set(key, "v")]);
     assert.equal(await lifeOf(key), "short");
     assert.equal(client.warnings.length, 1);
+    assert.match(String(client.warnings), /full TTL, wrap the job/);
   });
 
   test("a routed pool reads the primary for a marked key, and keeps callbacks in scope", async (t) => {

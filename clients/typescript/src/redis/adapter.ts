@@ -150,6 +150,19 @@ export class Adapter {
     }
   }
 
+  /** The `set` after a read in a batch must not pass for one that follows no miss. */
+  #noteReads(batch: object): void {
+    for (const command of ["get", "getEx", "mGet"]) {
+      this.#on(batch, command, (send, args) => {
+        const scope = this.#dialect.isOwnBatch(batch) ? undefined : this.#sweep.currentScope;
+        for (const key of command === "mGet" ? args.flat() : args.flat().slice(0, 1)) {
+          if (this.#isListed(key)) scope?.noteReadInBatch(this.#wholeKey(key));
+        }
+        return send(args);
+      });
+    }
+  }
+
   #startBatch(send: Send, args: unknown[]): unknown {
     // ioredis takes a list of commands here, which must wait until the batch is wrapped.
     const hasCommands = Array.isArray(args[0]);
@@ -174,6 +187,7 @@ export class Adapter {
       });
     }
     this.#limitExpires(batch);
+    this.#noteReads(batch);
     replace(batch, this.#dialect.batch.sends, (send, args) => {
       const finishes = queued.splice(0);
       if (finishes.length === 0) return send(args);

@@ -26,11 +26,17 @@ export class Writes {
 
   plan(key: Key, remove: Remove): Plan {
     const { fills, currentScope } = this.#sweep;
-    const missed = currentScope?.find(key);
-    if (!missed) {
+    if (!currentScope) {
       // It may be a fill all the same, from a callback that has lost its request's scope.
       this.#warnOnce();
       return { ttl: this.#shortTtl(key), finish: settle };
+    }
+
+    const missed = currentScope.find(key);
+    if (!missed) {
+      if (currentScope.hasReadInBatch(key)) return { ttl: this.#shortTtl(key), finish: settle };
+      this.unclaimed.delete(key);
+      return { ttl: "as given", finish: settle };
     }
 
     const { miss } = missed;
@@ -57,8 +63,8 @@ export class Writes {
     this.#hasWarned = true;
     const { warn, unclaimedTtl } = this.#sweep.fills.settings;
     warn(
-      `a listed key was set with no miss before it in the same scope, so it lives for at most ` +
-        `${unclaimedTtl} seconds. Use the client's middleware, scope or getOrLoad for each fill.`,
+      `a listed key was set outside a scope, so it lives for at most ${unclaimedTtl} seconds. ` +
+        `For the full TTL, wrap the job in the client's scope, or use its middleware.`,
     );
   }
 }
