@@ -13,6 +13,7 @@ import binsweep.Client;
 import java.io.IOException;
 import java.util.Optional;
 import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
 import org.springframework.cache.Cache;
 import org.springframework.data.redis.cache.RedisCache;
@@ -122,7 +123,7 @@ class CacheableTest extends SpringBed {
   }
 
   @Test
-  void aPutThatFollowsNoMissIsShortLivedAndNoOlderLoadOverwritesIt() throws Exception {
+  void aPutThatFollowsNoMissKeepsItsTtlAndNoOlderLoadOverwritesIt() throws Exception {
     users.read(
         key,
         () -> {
@@ -131,7 +132,7 @@ class CacheableTest extends SpringBed {
           return "old";
         });
     assertEquals("saved", cache.get(key).get());
-    assertTtl(0, 100, "user:" + key);
+    assertTtl(100, 1000, "user:" + key);
     users.remove(key);
     waitUntil(() -> cache.get(key) == null);
   }
@@ -155,12 +156,35 @@ class CacheableTest extends SpringBed {
         };
     assertEquals("late", cache.get(key, loader));
     waitUntil(() -> "late".equals(cache.get(key).get()));
+    assertTtl(0, 100, "user:" + key);
   }
 
   @Test
-  void aFutureIsShortLivedAndSaysSo() {
-    assertEquals("v", users.readLater(key).join());
+  void aPutOfYourOwnIsShortLivedOnlyAfterAMiss() throws Exception {
+    cache.put(key + ":put", "v");
+    cache.putIfAbsent(key + ":absent", "v");
+    assertNull(cache.get(key));
+    cache.put(key, "v");
+    waitUntil(() -> REDIS.exists("user:" + key, "user:" + key + ":put") == 2);
+    assertTtl(100, 1000, "user:" + key + ":put");
+    assertTtl(100, 1000, "user:" + key + ":absent");
     assertTtl(0, 100, "user:" + key);
+  }
+
+  @Test
+  void aFutureIsShortLivedEvenAfterAnotherPutAndSaysSo() throws Exception {
+    var value = new CompletableFuture<String>();
+    CompletableFuture<String> read = users.readWhenDone(key, value);
+    waitUntil(() -> value.getNumberOfDependents() > 0);
+    users.save(key, "saved");
+    waitUntil(() -> REDIS.exists("user:" + key) == 1);
+    value.complete("old");
+    assertEquals("old", read.join());
+    waitUntil(() -> "old".equals(cache.get(key).get()));
+    assertTtl(0, 100, "user:" + key);
+
+    assertEquals("v", users.readLater(key + ":sync").join());
+    assertTtl(0, 100, "user:" + key + ":sync");
     assertMentions("takes no claim", warnings);
   }
 }

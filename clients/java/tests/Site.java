@@ -101,6 +101,11 @@ class Site {
       return CompletableFuture.completedFuture("v");
     }
 
+    @Cacheable(key = "#key")
+    public CompletableFuture<String> readWhenDone(String key, CompletableFuture<String> value) {
+      return value;
+    }
+
     @CachePut(key = "#key")
     public String save(String key, String value) {
       return value;

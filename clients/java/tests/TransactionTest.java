@@ -192,7 +192,7 @@ class TransactionTest extends SpringBed {
   void aTransactionAwareCacheStillWaitsForTheCommit() throws Exception {
     TransactionStatus transaction = begin();
     users.readAware(key, this::query);
-    assertNull(cache.get(key));
+    assertEquals(0, REDIS.exists("user:" + key));
     transactions.commit(transaction);
     assertCached(ON_PRIMARY);
 
@@ -206,6 +206,6 @@ class TransactionTest extends SpringBed {
     users.saveAware(key, "saved");
     transactions.commit(transaction);
     waitUntil(() -> "saved".equals(cache.get(key).get()));
-    assertTtl(0, 100, "user:" + key);
+    assertCached("saved");
   }
 }

@@ -16,7 +16,7 @@ import org.springframework.data.redis.cache.RedisCache;
 
 /**
  * A Redis cache whose misses take a claim, and whose fills are confirmed. A put that follows no
- * miss has no claim, and so gets a short TTL.
+ * miss passes through unchanged.
  *
  * <p>It has this superclass because Spring Boot's metrics look behind it for the Redis cache.
  */
@@ -33,6 +33,7 @@ public final class ClaimedCache extends TransactionAwareCacheDecorator {
   /** {@link #shortLived}, made transaction-aware if the application's cache is. */
   private final Cache unclaimed;
 
+  private final UnclaimedMisses unclaimedMisses = new UnclaimedMisses();
   private final AtomicBoolean hasWarnedOfSession = new AtomicBoolean();
   private final AtomicBoolean hasWarnedOfFutures = new AtomicBoolean();
 
@@ -58,9 +59,22 @@ public final class ClaimedCache extends TransactionAwareCacheDecorator {
 
   @Override
   public ValueWrapper get(Object key) {
-    ValueWrapper cached = redis.get(key);
-    // Outside a scope, nothing would end a miss that is never filled.
-    return cached != null || !Loads.isInScope() ? cached : beginLoad(key);
+    try {
+      ValueWrapper cached = redis.get(key);
+      if (cached != null) {
+        return cached;
+      }
+      // Outside a scope, nothing would end a miss that is never filled.
+      if (Loads.isInScope()) {
+        return beginLoad(key);
+      }
+    } catch (RuntimeException error) {
+      // A CacheErrorHandler may take this for a miss.
+      unclaimedMisses.add(shortLived.wholeKey(key));
+      throw error;
+    }
+    unclaimedMisses.add(shortLived.wholeKey(key));
+    return null;
   }
 
   @Override
@@ -96,7 +110,7 @@ public final class ClaimedCache extends TransactionAwareCacheDecorator {
     Load load = Loads.take(this, wholeKey);
     if (load == null) {
       FillAtCommit.cancel(this);
-      unclaimed.put(key, value);
+      targetOfPut(wholeKey).put(key, value);
       return;
     }
     try {
@@ -116,13 +130,20 @@ public final class ClaimedCache extends TransactionAwareCacheDecorator {
 
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
-    return unclaimed.putIfAbsent(key, value);
+    return targetOfPut(shortLived.wholeKey(key)).putIfAbsent(key, value);
   }
 
   @Override
   public CompletableFuture<?> retrieve(Object key) {
     warnOfFutures();
-    return unclaimed.retrieve(key);
+    return redis
+        .retrieve(key)
+        .whenComplete(
+            (cached, error) -> {
+              if (cached == null) {
+                unclaimedMisses.add(shortLived.wholeKey(key));
+              }
+            });
   }
 
   @Override
@@ -153,6 +174,12 @@ public final class ClaimedCache extends TransactionAwareCacheDecorator {
   public boolean invalidate() {
     FillAtCommit.cancel(this);
     return original.invalidate();
+  }
+
+  /** A put with no claim gets a short TTL only if it may follow a miss. */
+  private Cache targetOfPut(byte[] wholeKey) {
+    boolean mayBeFill = unclaimedMisses.notePut(wholeKey) || Loads.hasMissed(this, wholeKey);
+    return mayBeFill ? unclaimed : original;
   }
 
   /** Returns what another reader has cached meanwhile, or else null with a load in the scope. */

@@ -22,6 +22,9 @@ final class Load {
           && TransactionSynchronizationManager.getResourceMap().values().stream()
               .allMatch(ConnectionHolder.class::isInstance);
 
+  /** A put has taken the load, so it is no longer its scope that must end the miss. */
+  boolean isTaken;
+
   private final byte[] key;
   private final long began = Loads.tick();
   private boolean hasReadAfresh;

@@ -31,7 +31,7 @@ final class Loads {
   }
 
   static void leaveScope() {
-    SCOPES.get().pop().forEach(load -> load.miss.close());
+    SCOPES.get().pop().stream().filter(load -> !load.isTaken).forEach(load -> load.miss.close());
   }
 
   static boolean isInScope() {
@@ -42,23 +42,32 @@ final class Loads {
     SCOPES.get().getFirst().add(load);
   }
 
-  /** Removes the innermost call's load of this key and returns it, or else null. */
+  /** Takes the innermost call's open load of this key and returns it, or else null. */
   static Load take(ClaimedCache cache, byte[] key) {
     Load load = find(cache, key);
     if (load != null) {
-      SCOPES.get().getFirst().remove(load);
+      load.isTaken = true;
     }
     return load;
   }
 
-  /** Returns the innermost call's load of this key, or else null. */
+  /** Returns the innermost call's open load of this key, or else null. */
   static Load find(ClaimedCache cache, byte[] key) {
+    return innermost(cache, key).filter(load -> !load.isTaken).findFirst().orElse(null);
+  }
+
+  /** Whether the innermost call has missed this key, even if it has put it since. */
+  static boolean hasMissed(ClaimedCache cache, byte[] key) {
+    return innermost(cache, key).findAny().isPresent();
+  }
+
+  private static Stream<Load> innermost(ClaimedCache cache, byte[] key) {
     List<Load> loads = isInScope() ? SCOPES.get().getFirst() : List.of();
-    return loads.stream().filter(load -> load.isOf(cache, key)).findFirst().orElse(null);
+    return loads.stream().filter(load -> load.isOf(cache, key));
   }
 
   static Stream<Load> all() {
-    return SCOPES.get().stream().flatMap(List::stream);
+    return SCOPES.get().stream().flatMap(List::stream).filter(load -> !load.isTaken);
   }
 
   /** What an inner call loads goes into the outer call's value too, so one marked key is enough. */
