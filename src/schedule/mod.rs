@@ -333,6 +333,7 @@ impl Schedule {
         for (cache, settings) in self.caches.iter_mut().zip(&self.settings.caches) {
             let saved = checkpoint.caches.get(&settings.name);
             cache.restores.saved_generation = saved.map(|saved| saved.repeats.generation);
+            cache.restores.saved_at = Some(checkpoint.bookmark.frontier());
         }
     }
 

@@ -22,7 +22,7 @@ use self::world::{Sabotage, Step, World};
 const STEPS: usize = 250;
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("BINSWEEP_TEST_SEEDS") else { return 0..1000 };
+    let Ok(text) = std::env::var("BINSWEEP_TEST_SEEDS") else { return 0..2000 };
     let (first, end) = text.split_once("..").expect("write the seeds like 100..200");
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -56,6 +56,8 @@ pub struct Restores {
     /// The generation in the last checkpoint that was saved. A stamp never has a later one, which
     /// the next process could give to other work.
     pub saved_generation: Option<u64>,
+    /// The position in that checkpoint, from which any successor has gone on.
+    pub saved_at: Option<Frontier>,
     /// Whether every master has said that it never evicts. `None` until all have answered.
     pub keeps_keys: Option<bool>,
     /// This process has seen the cache go back.
@@ -81,6 +83,7 @@ impl Restores {
             periods,
             frontier,
             saved_generation,
+            saved_at: None,
             keeps_keys,
             has_seen_loss,
         }
@@ -105,7 +108,7 @@ impl Restores {
             (record, Some(repeats.generation), repeats);
         // Its stamps may be after `start`, in a history that this process will draw anew.
         self.repeats.add_replay(start.clone(), now);
-        self.frontier = Some(start.clone());
+        (self.frontier, self.saved_at) = (Some(start.clone()), Some(start.clone()));
     }
 
     /// Something holds the cache's frontier at `low`.
@@ -208,7 +211,13 @@ impl Restores {
         // Even the latest stamp does not show that a new server has the deletes that followed it.
         (is_new || identity.has_gone_back || identity.is_stamp_late || is_unheard).then(|| {
             let generation = stamp.finished.generation.min(self.saved_generation.unwrap_or(0));
-            Finished { generation, frontier: stamp.finished.frontier.clone() }
+            let mut lost = Finished { generation, frontier: stamp.finished.frontier.clone() };
+            // A successor draws the next history for itself, and no place in it compares with ours.
+            if let Some(saved) = self.saved_at.as_ref().filter(|_| stamp.run != self.stamper.run) {
+                lost = self.repeats.lowered(&lost);
+                lost.frontier.lower_to(saved);
+            }
+            lost
         })
     }
 
