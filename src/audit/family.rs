@@ -75,12 +75,12 @@ impl Family {
         let (way, table, form) = (*way, layout.table.clone(), form.clone());
         let columns = table.columns.iter().zip(&layout.kinds).map(|(column, kind)| {
             // A rule lists its `columns` in order to skip counters and times that change all the time.
-            let is_skipped =
-                rule.watched.is_some() && !rule.columns().any(|it| column.is_named(it));
+            // Any other column that the list lacks may have been forgotten.
             let is_count =
                 matches!(kind, Kind::Integer { .. } | Kind::DateTime(_) | Kind::Timestamp(_));
+            let is_skipped = !rule.watches(&column.name) && (is_count || rule.watched.is_none());
             let is_key = form.told.iter().any(|&it| column.is_named(&rule.used[it]));
-            Column::new(&column.name, is_key, is_skipped && is_count)
+            Column::new(&column.name, is_key, is_skipped)
         });
         let columns = columns.collect();
         let members = Vec::from_iter(

@@ -220,12 +220,10 @@ impl Inspector {
         }
         let kinds =
             rule.used.iter().map(|name| Some(layout.kinds[layout.place(name)?].clone())).collect();
-        let image = Image::new(
-            ImageShape { table: layout.name.clone(), kinds }.into(),
-            context.clone(),
-            &cells,
-        );
+        let image =
+            Image::new(ImageShape::new(layout.name.clone(), kinds).into(), context.clone(), &cells);
         let request = LookupRequest {
+            occasion: None,
             rule: rule.id(),
             caches: rule.caches.clone(),
             images: [image].into(),

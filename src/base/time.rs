@@ -34,6 +34,16 @@ impl Time {
     }
 }
 
+/// In UTC, to the millisecond, as in RFC 3339.
+#[cfg(feature = "daemon")]
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let time =
+            i64::try_from(self.0).ok().and_then(|it| jiff::Timestamp::from_microsecond(it).ok());
+        write!(f, "{:.3}", time.unwrap_or(jiff::Timestamp::MAX))
+    }
+}
+
 impl Add<Duration> for Time {
     type Output = Self;
 

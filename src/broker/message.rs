@@ -191,7 +191,7 @@ impl Message {
 
 impl StoredActions {
     /// A last delete comes back as an ordinary one, which at worst voids a claim for nothing.
-    fn of(Actions { rule, action, keys, node, are_last: _ }: &Actions) -> Self {
+    fn of(Actions { rule, action, keys, node, are_last: _, occasion: _ }: &Actions) -> Self {
         let action = match action {
             Action::Delete => StoredAction::Delete,
             Action::Field => StoredAction::Field,

@@ -68,6 +68,18 @@ impl Cache {
         }
     }
 
+    /// Whether the key is there. `None` if the account may not ask.
+    pub async fn has(&self, key: &[u8]) -> Result<Option<bool>, Error> {
+        let whole = self.whole(key);
+        match &self.servers {
+            Servers::Redis(redis) => redis.has(&whole).await,
+            Servers::Memcached(memcached) => {
+                let values = memcached.read(&[Name::of_key(whole)]).await?;
+                Ok(values.map(|values| values != [Stored::Absent]))
+            }
+        }
+    }
+
     /// Some of the names of a hash's fields, and the cursor for more, which starts and ends at 0.
     pub async fn fields(&self, key: &[u8], cursor: u64) -> Result<(u64, Vec<Vec<u8>>), Error> {
         match &self.servers {
@@ -121,7 +133,7 @@ impl Listing<'_> {
             }
             (Cursor::Memcached { .. }, Servers::Redis(_)) => unreachable!("a cache keeps its kind"),
         };
-        keys.retain(|key| !is_stamp_key(key));
+        keys.retain(|key| !is_stamp_key(key) && !self.cache.settings.leaves_to_other_prefix(key));
         Ok(Some(keys))
     }
 

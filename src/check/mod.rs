@@ -3,6 +3,8 @@
 //! Each finding gives the setting, the value found and the fix.
 
 pub mod caches;
+mod file;
+mod letter_case;
 mod logins;
 mod redis;
 mod replicas;
@@ -13,60 +15,33 @@ mod spelling;
 mod unlisted;
 mod upstream;
 
+pub use self::file::offline;
+use self::file::offline_for;
 pub use self::logins::refused_logins;
 pub use self::servers::{ReplicaCheck, SourceCheck};
 use crate::config::Config;
-use crate::model::context::Context;
-use crate::model::dialect::Dialect;
+use crate::model::bookmark::Notes;
 pub use crate::model::problem::{Finding, Severity};
 use crate::net::endpoint::Endpoint;
 use crate::rules::Rules;
 use crate::source::binlog::{self, Survey};
 use crate::source::client::Error;
 
-/// What can be told from the file alone.
-pub fn offline(config: &Config) -> Vec<Finding> {
-    offline_for(config, &config.rules)
-}
-
-fn offline_for(config: &Config, rules: &Rules) -> Vec<Finding> {
-    let context = Context::offline(config.source.time_zone.as_ref(), Dialect::Mysql);
-    let mut findings = Vec::new();
-    for rule in rules.for_caches() {
-        let subject = format!("rule {}", rule.name);
-        let before = findings.len();
-        findings.extend(rule.disagreements(&context).map(|disagreement| {
-            let message = format!("example {}: {}", disagreement.example, disagreement.problem);
-            Finding::error(
-                &subject,
-                message,
-                "correct the rule or the example; a column that `row` leaves out is NULL",
-            )
-        }));
-        if findings.len() == before && rule.example_count() > 0 {
-            findings.push(Finding::ok(
-                &subject,
-                format!("its examples hold ({})", rule.example_count()),
-            ));
-        }
-        findings.extend(rules.taken_by(rule).into_iter().map(|[own, kept]| {
-            let message = format!("{own} also deletes the counter or tag {kept}, which must stay");
-            Finding::error(&subject, message, "name the counter or the tag so that it does not fit")
-        }));
-        findings.extend(rule.unpurgeable_templates().map(|template| {
-            let message = format!("{template} has no literal text, or is a channel that depends on the row, so it is never purged and a TRUNCATE would leave its keys");
-            Finding::warning(&subject, message, "start the keys with a fixed word, or give them a TTL")
-        }));
-    }
-    findings
+/// What a table or a column means that a rule names, and the source lacks.
+#[derive(Clone, Copy)]
+pub enum Missing {
+    IsFault,
+    MayCome,
 }
 
 /// The source's settings and grants, and the rules against its tables.
 pub async fn source(config: &Config, rules: &Rules) -> Result<Vec<Finding>, Error> {
     let mut survey = Survey::of(&config.source, rules).await?;
     let access = access(config, &mut survey).await;
+    let letter_case = letter_case::check(&mut survey).await;
     survey.catalogue.hang_up().await;
-    Ok([access?, SourceCheck::new(&config.source).run(rules).await?, survey.findings()].concat())
+    let settings = SourceCheck::new(&config.source).run(rules).await?;
+    Ok([access?, settings, survey.findings(), letter_case].concat())
 }
 
 /// Whether a stream could start. For a running daemon, its own stream is this test.
@@ -94,13 +69,20 @@ async fn access(config: &Config, survey: &mut Survey) -> Result<Vec<Finding>, Er
 
 /// What is found of some new rules: first what they must be refused for, and then the rest.
 /// A failing example is such a fault, and so is whatever would stop a first start.
-pub async fn new_rules(config: &Config, rules: &Rules) -> Result<[Vec<Finding>; 2], Error> {
+pub async fn new_rules(
+    config: &Config,
+    rules: &Rules,
+    missing: Missing,
+) -> Result<[Vec<Finding>; 2], Error> {
     let (mut faults, mut others): (Vec<_>, Vec<_>) =
         offline_for(config, rules).into_iter().partition(|it| it.severity == Severity::Error);
-    if faults.is_empty() && !rules.is_empty() {
+    if !rules.is_empty() {
         let mut survey = Survey::of(&config.source, rules).await?;
         survey.catalogue.hang_up().await;
-        others.extend(survey.findings());
+        others.extend(match missing {
+            Missing::IsFault => survey.findings(),
+            Missing::MayCome => survey.findings_after(&Notes::default()),
+        });
         faults.extend(others.extract_if(.., |finding| finding.stops_first_start));
     }
     Ok([faults, others])

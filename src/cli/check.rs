@@ -12,7 +12,7 @@ use crate::config::{self, Config};
 pub struct Check {
     /// Check only the file, and connect to nothing
     #[arg(long)]
-    offline: bool,
+    pub(super) offline: bool,
 }
 
 impl Check {

@@ -1,4 +1,4 @@
-//! Hands the work of `purge` or `replay` to the leader, or does it here if there is none.
+//! Hands the work of `purge`, `replay` or `audit --repair` to the leader, or does it here if there is none.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Failure;
 use crate::base::time::every;
 use crate::config::Config;
-use crate::engine::errand::{self, Job};
+use crate::engine::errand::{self, Job, Task};
 use crate::engine::one_off;
 use crate::rules::Rules;
 use crate::state::stored::errands::{Answers, End, Progress, Request, Requests};
@@ -18,15 +18,14 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 /// A leader answers every second. One that has not for this long, and for a takeover, is gone.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// Replays `rules` from so long ago, or else purges the one rule. `show` is called as it goes.
-/// The error says why the work is not complete.
+/// `show` is called as it goes. The error says why the work is not complete.
 pub(super) async fn run(
     config: &Arc<Config>,
     rules: Rules,
-    since: Option<Duration>,
+    task: Task,
     mut show: impl FnMut(&Progress),
 ) -> Result<Result<Progress, String>, Failure> {
-    let (request, mut desk) = (errand::request(config, &rules, since), Desk::new(config));
+    let (request, mut desk) = (errand::request(config, &rules, task), Desk::new(config));
     let mut answer = None;
     if state::has_leader(&config.state).await.unwrap_or(false) {
         let declined = |why| Progress { end: Some(End::Declined(why)), ..Progress::default() };
@@ -62,6 +61,7 @@ pub(super) async fn run(
             };
             // With no checkpoint, no daemon will know of the cache as it was before.
             let is_of_note = progress.end == Some(End::Done)
+                && request.stale.is_empty()
                 && state::read(&config.state).await.is_ok_and(|saved| saved.is_some());
             (
                 progress,

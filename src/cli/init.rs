@@ -48,14 +48,16 @@ impl Init {
         };
         if json {
             let tables: Vec<_> = (drafts.iter())
-                .map(|it| json!({ "table": it.table.to_string(), "rule": it.rule, "notes": it.notes }))
+                .map(|it| json!({ "table": it.table.to_string(), "rule": it.rule, "further_rules": it.further_rules, "notes": it.notes }))
                 .collect();
             return Ok(report(format_args!("{:#}", json!({ "file": text, "tables": tables })))?);
         }
-        report(text)?;
+        report(&text)?;
         let rules = drafts.iter().filter(|draft| draft.rule.is_some()).count();
         let summary = match self.cache {
-            Some(_) => format!("{rules} rules were learnt"),
+            Some(_) => {
+                format!("{} rules were learnt", text.lines().filter(|it| *it == "[[rule]]").count())
+            }
             None => format!("{rules} of {} tables have a rule", drafts.len()),
         };
         eprintln!("{summary}. The file's first lines say what to do next.");
@@ -122,8 +124,12 @@ impl Init {
                 "" => source.to_string(),
                 schema => format!("the schema {schema:?}"),
             };
+            let wanted = match preset {
+                Preset::Wordpress => "of WordPress's",
+                _ => "with a usable primary or unique key",
+            };
             return Err(Failure::Failed(format!(
-                "in {place}, the account sees no table with a usable primary or unique key\n  \
+                "in {place}, the account sees no table {wanted}\n  \
                  fix: check the schema's name in the URL, and GRANT SELECT on it to the account"
             )));
         }

@@ -27,8 +27,8 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::config::Config;
-use crate::rules::Rule;
+use crate::config::{Config, Secrets};
+use crate::rules::{Rule, Rules};
 
 /// Keeps caches in step with MySQL by following its binlog.
 #[derive(Parser)]
@@ -87,7 +87,12 @@ pub fn main() -> ExitCode {
 
 fn execute(Arguments { config, json, command }: Arguments) -> Result<(), Failure> {
     let is_check = matches!(command, Command::Check(_));
-    let load = || match Config::load(&config) {
+    let secrets = match &command {
+        Command::Run(run) if !run.dry_run => Secrets::Required,
+        Command::Check(check) if !check.offline => Secrets::Required,
+        _ => Secrets::OnDemand,
+    };
+    let load = || match Config::load(&config, secrets) {
         Ok(config) => Ok(config),
         Err(mistake) => {
             if json && is_check {
@@ -104,7 +109,7 @@ fn execute(Arguments { config, json, command }: Arguments) -> Result<(), Failure
             Command::Grants(command) => command.execute(&load()?, json),
             Command::Init(command) => command.execute(json).await,
             Command::Audit(command) => command.execute(load()?.into(), json).await,
-            Command::Explain(command) => command.execute(&load()?, json).await,
+            Command::Explain(command) => command.execute(load, json).await,
             Command::Purge(command) => command.execute(load()?.into(), json).await,
             Command::Replay(command) => command.execute(load()?.into(), json).await,
             Command::Status(command) => command.execute(load, json).await,
@@ -131,8 +136,20 @@ fn progress_bar() -> Result<ProgressBar, Failure> {
         .with_style(ProgressStyle::with_template("{wide_bar} {percent}%  {msg}")?))
 }
 
+/// With no names, it is every rule.
+fn rules_named(config: &Config, names: &[String]) -> Result<Rules, Failure> {
+    names.iter().try_for_each(|name| rule_named(config, name).map(drop))?;
+    let is_wanted =
+        |rule: &&Arc<Rule>| names.is_empty() || names.iter().any(|it| **it == *rule.name);
+    Ok(config.rules.for_caches().filter(is_wanted).cloned().collect())
+}
+
 fn rule_named<'a>(config: &'a Config, name: &str) -> Result<&'a Arc<Rule>, Failure> {
     config.rules.named(name).ok_or_else(|| {
+        if config.rules.disabled().iter().any(|disabled| **disabled == *name) {
+            let fix = "remove `enabled = false` from it";
+            return Failure::Usage(format!("the rule \"{name}\" is disabled\n  fix: {fix}"));
+        }
         let names: Vec<_> = config.rules.for_caches().map(|rule| &*rule.name).collect();
         Failure::Usage(format!(
             "there is no rule \"{name}\"\n  fix: name one of: {:.1000}",

@@ -1,30 +1,35 @@
 //! `binsweep purge`
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use super::{Failure, dismiss, errand, progress_bar, report, rule_named};
+use super::{Failure, dismiss, errand, progress_bar, report, rules_named};
 use crate::cache::{self, Cache, Sweep};
 use crate::config::Config;
-use crate::engine::errand::failed_scan;
+use crate::engine::errand::{Task, failed_scan};
 use crate::engine::workers::{add_end, add_step};
-use crate::model::pattern::Pattern;
+use crate::model::ids::CacheId;
+use crate::model::pattern::{Matcher, RulePatterns};
 use crate::model::problem::Kind;
-use crate::rules::Rule;
+use crate::rules::{Rule, Rules};
 use crate::schedule::Checkpoint;
 use crate::source::binlog::Survey;
 use crate::state::stored::errands::{End, Progress, ScanProgress};
 use crate::{check, state};
 
-/// Remove every key that one rule could have made, once the replicas have caught up
+/// Remove every key that some rules could have made, once the replicas have caught up
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  binsweep purge shop.users --dry-run")]
+#[command(after_help = "Example:\n  binsweep purge shop.users shop.orders --dry-run")]
 pub struct Purge {
-    /// The rule's name, which by default is its table
-    rule: String,
+    /// The rules' names, which by default are their tables
+    #[arg(value_name = "RULE", required_unless_present = "all")]
+    rules: Vec<String>,
+    /// Every rule
+    #[arg(long, conflicts_with = "rules")]
+    all: bool,
     /// Count the keys and show some, but remove none
     #[arg(long)]
     dry_run: bool,
@@ -32,99 +37,148 @@ pub struct Purge {
 
 impl Purge {
     pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
-        let rule = rule_named(&config, &self.rule)?;
+        let rules = rules_named(&config, &self.rules)?;
         // Read first: the scan answers only for what the daemon had noticed before it began.
         let checkpoint = state::read(&config.state).await?;
-        let patterns = patterns_of(&config, rule, checkpoint.as_ref()).await?;
+        let patterns = patterns_of(&config, &rules, checkpoint.as_ref()).await?;
+        let (rules, skipped): (Vec<_>, Vec<_>) =
+            rules.iter().cloned().partition(|it| patterns.contains_key(&it.name));
+        let cannot_purge = skipped.first().map(|rule| {
+            let problem = "no template has both literal text and columns of a known type";
+            Failure::Failed(format!(
+                "rule {} cannot be purged: {problem}\n  fix: see what `binsweep check` says of it",
+                rule.name
+            ))
+        });
+        if rules.is_empty() {
+            return cannot_purge.map_or(Ok(()), Err);
+        }
 
         let bar = progress_bar()?;
         let show = |progress: &Progress| show(&bar, progress);
         let outcome = match self.dry_run {
-            true => look(&config, rule, patterns, show).await,
-            false => errand::run(&config, [rule.clone()].into_iter().collect(), None, show).await?,
+            true => look(&config, &patterns, show)
+                .await
+                .map(|(progress, counts)| (progress, Some(counts))),
+            false => errand::run(&config, rules.iter().cloned().collect(), Task::Purge, show)
+                .await?
+                .map(|it| (it, None)),
         };
         bar.finish_and_clear();
-        let outcome = outcome.map_err(|error| {
+        let (outcome, counts) = outcome.map_err(|error| {
             Failure::Failed(format!("{error}\n  fix: run the purge again when it answers"))
         })?;
-        self.report(rule, &outcome, json)?;
+        report_outcome(&rules, &outcome, counts.as_ref(), json)?;
 
-        if let Some(template) = rule.unpurgeable_templates().next() {
-            return Err(Failure::Failed(format!(
-                "the keys of {template} are left: with no literal text, nothing tells them from others"
-            )));
-        }
         if let Some(replica) = outcome.left_out.first() {
             return Err(Failure::Failed(format!(
                 "replica {replica} did not catch up in time, so keys may be filled from its old rows\n  fix: purge again when it has"
             )));
         }
-        let subject = format!("rule {}", rule.name);
-        if let Some(lasting) = checkpoint.as_ref().and_then(|it| it.suspicion_of(&subject))
-            && !self.dry_run
-        {
-            dismiss::clear(&config, lasting).await?;
-            dismiss::wait_until_gone(&config, "problems", Kind::RuleMayBeStale, &subject).await;
-        }
-        Ok(())
-    }
-
-    fn report(&self, rule: &Rule, outcome: &Progress, json: bool) -> std::io::Result<()> {
-        let mut results = Vec::new();
-        for (name, ScanProgress { matched, examples, removed, .. }) in &outcome.scans {
-            match (json, self.dry_run) {
-                (true, _) => results.push(json!({ "cache": name, "matched": matched, "removed": removed, "examples": examples })),
-                (false, false) => report(format_args!("{name}: removed {removed} keys"))?,
-                (false, true) => {
-                    report(format_args!("{name}: would remove {matched} keys"))?;
-                    examples.iter().try_for_each(|key| report(format_args!("  {key}")))?;
-                }
+        for rule in rules.iter().filter(|rule| !self.dry_run && rule.can_be_purged_whole()) {
+            let subject = format!("rule {}", rule.name);
+            if let Some(lasting) = checkpoint.as_ref().and_then(|it| it.suspicion_of(&subject)) {
+                dismiss::clear(&config, lasting).await?;
+                dismiss::wait_until_gone(&config, "problems", Kind::RuleMayBeStale, &subject).await;
             }
         }
-        let summary = json!({ "rule": rule.name, "dry_run": self.dry_run, "caches": results, "left_out": outcome.left_out });
-        if json { report(format_args!("{summary:#}")) } else { Ok(()) }
+        let left = rules.iter().find_map(|rule| rule.unpurgeable_templates().next()).map(|template| {
+            Failure::Failed(format!(
+                "the keys of {template} are left: with no literal text, nothing tells them from others"
+            ))
+        });
+        cannot_purge.or(left).map_or(Ok(()), Err)
     }
+}
+
+/// Only a dry run has `counts`.
+fn report_outcome(
+    rules: &[Arc<Rule>],
+    outcome: &Progress,
+    counts: Option<&Counts>,
+    json: bool,
+) -> std::io::Result<()> {
+    let mut results = Vec::new();
+    for (name, ScanProgress { matched, examples, removed, .. }) in &outcome.scans {
+        match (json, counts) {
+            (true, _) => results.push(json!({ "cache": name, "matched": matched, "removed": removed, "examples": examples })),
+            (false, None) => report(format_args!("{name}: removed {removed} keys"))?,
+            (false, Some(_)) => {
+                report(format_args!("{name}: would remove {matched} keys"))?;
+                examples.iter().try_for_each(|key| report(format_args!("  {key}")))?;
+            }
+        }
+    }
+    if json {
+        let names = Vec::from_iter(rules.iter().map(|rule| &*rule.name));
+        let summary = json!({
+            "rule": names.join(", "), "rules": names, "dry_run": counts.is_some(), "matched": counts,
+            "caches": results, "left_out": outcome.left_out,
+        });
+        return report(format_args!("{summary:#}"));
+    }
+    let mut by_rule = counts.into_iter().flatten().filter(|_| rules.len() > 1);
+    by_rule.try_for_each(|(rule, keys)| report(format_args!("rule {rule}: {keys} keys")))
 }
 
 /// By the tables' types now and, for a table that is gone, by those that the checkpoint remembers.
+/// A rule that has none is left out.
 async fn patterns_of(
     config: &Config,
-    rule: &Rule,
+    rules: &Rules,
     checkpoint: Option<&Checkpoint>,
-) -> Result<BTreeSet<Pattern>, Failure> {
+) -> Result<RulePatterns, Failure> {
     let source = &config.source.endpoint;
     let cannot_use = |error| Failure::Failed(check::cannot_use(source, &error));
-    let mut survey = Survey::of(&config.source, &config.rules).await.map_err(cannot_use)?;
+    let mut survey = Survey::of(&config.source, rules).await.map_err(cannot_use)?;
     survey.catalogue.hang_up().await;
     let notes = checkpoint.map(|checkpoint| checkpoint.bookmark.notes.clone()).unwrap_or_default();
-    let patterns = survey.patterns(rule, &notes.types);
-    if patterns.is_empty() {
-        let problem = "no template has both literal text and columns of a known type";
-        return Err(Failure::Failed(format!(
-            "rule {} cannot be purged: {problem}\n  fix: see what `binsweep check` says of it",
-            rule.name
-        )));
-    }
-    Ok(patterns)
+    let patterns = rules.iter().map(|rule| (rule.name.clone(), survey.patterns(rule, &notes)));
+    Ok(patterns.filter(|(_, patterns)| !patterns.is_empty()).collect())
 }
 
+/// By rule, how many keys fit it in all caches together.
+pub(super) type Counts = BTreeMap<Arc<str>, u64>;
+
 /// Only finds the keys, so there is nothing to wait for.
-async fn look(
+pub(super) async fn look(
     config: &Config,
-    rule: &Rule,
-    patterns: BTreeSet<Pattern>,
+    rules: &RulePatterns,
     show: impl Fn(&Progress),
-) -> Result<Progress, String> {
-    let (mut progress, rules) = (Progress::default(), [(rule.name.clone(), patterns)].into());
-    for settings in rule.caches.iter().map(|&cache| &config.caches[cache]) {
+) -> Result<(Progress, Counts), String> {
+    let (mut progress, mut counts) =
+        (Progress::default(), Counts::from_iter(rules.keys().map(|it| (it.clone(), 0))));
+    for (id, settings) in CacheId::each(&config.caches) {
+        let mut own = rules.clone();
+        own.retain(|name, _| {
+            config.rules.named(name).is_some_and(|rule| rule.caches.contains(&id))
+        });
+        if own.is_empty() {
+            continue;
+        }
+        let matchers = own.iter().map(|(rule, patterns)| Ok((rule, Matcher::new(patterns)?)));
+        let matchers =
+            matchers.collect::<Result<Vec<_>, regex::Error>>().map_err(|it| it.to_string())?;
         let step = |step: cache::Progress<'_>| {
+            for (rule, matcher) in &matchers {
+                let keys = step
+                    .matched
+                    .iter()
+                    .filter_map(|it| it.strip_prefix(settings.prefix.as_bytes()));
+                *counts.entry(Arc::clone(rule)).or_default() +=
+                    keys.filter(|key| matcher.matches(key)).count() as u64;
+            }
             add_step(progress.scans.entry(settings.name.clone()).or_default(), step);
             show(&progress);
         };
-        let purged = Cache::new(settings.clone()).purge(&rules, Sweep::Look, step).await;
+        let purged = Cache::new(settings.clone()).purge(&own, Sweep::Look, step).await;
         add_end(progress.scans.entry(settings.name.clone()).or_default(), &purged);
     }
-    if let Some(End::Failed(why)) = failed_scan(&progress) { Err(why) } else { Ok(progress) }
+    if let Some(End::Failed(why)) = failed_scan(&progress) {
+        Err(why)
+    } else {
+        Ok((progress, counts))
+    }
 }
 
 fn show(bar: &ProgressBar, Progress { scans, waiting_for, .. }: &Progress) {

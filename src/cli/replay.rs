@@ -8,17 +8,20 @@ use humantime_serde::re::humantime::{format_duration, parse_duration};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{Failure, errand, report, rule_named};
+use super::{Failure, errand, purge, report, rules_named};
+use crate::base::text::escaped;
 use crate::cache::Cache;
 use crate::config::{Config, Log};
+use crate::engine::errand::{Preview, Task, preview};
 use crate::model::position::FilePosition;
 use crate::rules::Rules;
+use crate::state;
 use crate::state::stored::errands::Progress;
 use crate::telemetry::logs;
 
 /// Invalidate again everything that changed recently, with or without a running daemon
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  binsweep replay --since 10m --rule shop.users")]
+#[command(after_help = "Example:\n  binsweep replay --since 10m --rule shop.users --dry-run")]
 pub struct Replay {
     /// How far back to go, such as 90s, 10m or 2h
     #[arg(long, value_name = "DURATION", value_parser = period)]
@@ -26,6 +29,9 @@ pub struct Replay {
     /// Only this rule, whose name by default is its table; may be repeated
     #[arg(long)]
     rule: Vec<String>,
+    /// Count the changes, the keys and the purges, but touch no cache
+    #[arg(long)]
+    dry_run: bool,
 }
 
 fn period(text: &str) -> Result<Duration, &'static str> {
@@ -35,16 +41,26 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 
 impl Replay {
     pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
-        self.rule.iter().try_for_each(|name| rule_named(&config, name).map(drop))?;
-        let wanted = |name: &str| self.rule.is_empty() || self.rule.iter().any(|own| own == name);
-        let rules: Rules =
-            config.rules.for_caches().filter(|rule| wanted(&rule.name)).cloned().collect();
+        let rules = rules_named(&config, &self.rule)?;
         require_caches(&config, &rules).await?;
         logs::start(Log { level: config.log.level.min(tracing::Level::WARN), ..config.log });
 
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}  {msg}")?;
         let (bar, mut has_warned) = (ProgressBar::new(0).with_style(style), false);
-        let mut show = |Progress { stretch, owed_keys, owed_purges, .. }: &Progress| {
+        let mut announced = BTreeSet::new();
+        let mut show = |Progress { stretch, owed_keys, owed_purges, rules, .. }: &Progress| {
+            for (rule, tally) in
+                rules.iter().filter(|(_, it)| !self.dry_run && !it.purged_for.is_empty())
+            {
+                for cause in tally
+                    .causes
+                    .iter()
+                    .filter(|it| announced.insert((rule.clone(), it.to_string())))
+                {
+                    let cause = escaped(cause, &[]);
+                    bar.suspend(|| eprintln!("warning: rule {rule} is about to be purged ({cause}). Interrupt this command to stop that."));
+                }
+            }
             let Some(stretch) = stretch else { return };
             if let Some(seconds) =
                 stretch.only_seconds.filter(|_| !std::mem::replace(&mut has_warned, true))
@@ -60,7 +76,14 @@ impl Replay {
             bar.set_position(stretch.bytes_read);
             bar.set_message(format!("owed: {owed_keys} keys, {owed_purges} purges"));
         };
-        let outcome = errand::run(&config, rules, Some(self.since), &mut show).await?;
+        if self.dry_run {
+            let checkpoint = state::read(&config.state).await.ok().flatten();
+            let notes = checkpoint.map(|it| it.bookmark.notes.for_replay()).unwrap_or_default();
+            let preview = preview(&config, (rules, notes), self.since, &mut show).await;
+            bar.finish_and_clear();
+            return report_preview(&config, preview, json).await;
+        }
+        let outcome = errand::run(&config, rules, Task::Replay(self.since), &mut show).await?;
         outcome.iter().for_each(show);
         bar.finish_and_clear();
         let outcome = outcome.map_err(|error| {
@@ -87,6 +110,47 @@ impl Replay {
         }
         if is_complete { Ok(()) } else { Err(Failure::Reported) }
     }
+}
+
+async fn report_preview(
+    config: &Config,
+    preview: Result<Preview, String>,
+    json: bool,
+) -> Result<(), Failure> {
+    let failure =
+        |error| Failure::Failed(format!("{error}\n  fix: see what `binsweep check` says"));
+    let Preview { progress, scans, lookups } = preview.map_err(failure)?;
+    let (_, scanned) = purge::look(config, &scans, |_| {}).await.map_err(failure)?;
+    let stretch = progress.stretch.as_ref();
+    let from = stretch.map(|it| FilePosition::new(&it.file, it.offset));
+    if json {
+        let summary = json!({
+            "dry_run": true,
+            "from": from,
+            "binlog_only_seconds": stretch.and_then(|it| it.only_seconds),
+            "rules": progress.rules,
+            "scans": scanned,
+            "lookups": lookups,
+        });
+        return Ok(report(format_args!("{summary:#}"))?);
+    }
+    let mut lines = Vec::from_iter(from.map(|from| format!("would replay from {from}")));
+    for (rule, tally) in &progress.rules {
+        lines
+            .push(format!("rule {rule}: {} changes, {} keys to delete", tally.changes, tally.keys));
+        lines.extend(
+            lookups
+                .get(rule)
+                .map(|rows| format!("  and those that its lookup finds for {rows} rows")),
+        );
+        lines.extend(tally.causes.iter().map(|cause| format!("  unknown keys: {cause}")));
+        let scan =
+            if tally.purged_for.is_empty() { "the scan for its `patterns`" } else { "a purge" };
+        lines.extend(
+            scanned.get(rule).map(|keys| format!("  {scan} would remove up to {keys} keys")),
+        );
+    }
+    Ok(report(lines.join("\n"))?)
 }
 
 /// Finding the start can take long, so a cache that is away is found out first.

@@ -12,7 +12,7 @@ use crate::telemetry::logs;
 pub struct Run {
     /// Print what would be done, and touch no cache and no state
     #[arg(long)]
-    dry_run: bool,
+    pub(super) dry_run: bool,
 }
 
 impl Run {

@@ -1,6 +1,5 @@
 //! Makes an endpoint from a `url` and the settings that stand beside it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
@@ -17,9 +16,6 @@ pub const MYSQL: Scheme = Scheme {
     ports: [3306; 2],
     example: "mysql://binsweep@db:3306",
 };
-
-const FILE_FIX: &str =
-    "name a readable file; a relative path starts from the configuration file's folder";
 
 /// The settings that stand beside every `url`.
 #[derive(Clone, Copy, Default)]
@@ -95,15 +91,12 @@ pub fn password(
     file: Option<&Path>,
     folder: &Path,
 ) -> Result<Option<Password>, Mistake> {
-    let mistake = |problem: String, fix| Mistake::new("password_file", problem, fix);
     match (given, file) {
-        (Some(_), Some(_)) => Err(mistake("`password` is set too".into(), "keep one of the two")),
-        (given, None) => Ok(given.cloned().map(Password::Given)),
-        (None, Some(file)) => {
-            let password = Password::File(folder.join(file));
-            password.read().map_err(|error| mistake(error.to_string(), FILE_FIX))?;
-            Ok(Some(password))
+        (Some(_), Some(_)) => {
+            Err(Mistake::new("password_file", "`password` is set too", "keep one of the two"))
         }
+        (given, None) => Ok(given.cloned().map(Password::Given)),
+        (None, Some(file)) => Ok(Some(Password::File(folder.join(file)))),
     }
 }
 
@@ -113,21 +106,18 @@ impl TlsSection {
             let problem = "a client certificate needs both `cert_file` and `key_file`";
             return Err(Mistake::new("tls", problem, "set both, or neither"));
         }
-        let readable = |name: &str, file: &Option<PathBuf>| {
-            let Some(path) = file.as_ref().map(|file| folder.join(file)) else { return Ok(None) };
-            match fs::File::open(&path) {
-                Ok(_) => Ok(Some(path)),
-                Err(error) => {
-                    let problem = format!("cannot read {}: {error}", path.display());
-                    Err(Mistake::new(format!("tls.{name}"), problem, FILE_FIX))
-                }
-            }
-        };
+        let path = |file: &Option<PathBuf>| file.as_ref().map(|file| folder.join(file));
         Ok(Tls {
-            ca_file: readable("ca_file", &self.ca_file)?,
-            client_files: readable("cert_file", &self.cert_file)?
-                .zip(readable("key_file", &self.key_file)?),
+            ca_file: path(&self.ca_file),
+            client_files: path(&self.cert_file).zip(path(&self.key_file)),
             server_name: self.server_name.clone(),
         })
+    }
+
+    /// Each file that it names, with that setting.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        [("ca_file", &self.ca_file), ("cert_file", &self.cert_file), ("key_file", &self.key_file)]
+            .into_iter()
+            .filter_map(|(setting, file)| Some((setting, file.as_deref()?)))
     }
 }

@@ -1,5 +1,6 @@
 //! Validates a `[cache.NAME]` section.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,7 +14,15 @@ use crate::model::glob;
 use crate::net::endpoint::Endpoint;
 use crate::net::url::{CACHE_SCHEMES, CacheUrl, SENTINEL, Scheme, Topology, UrlError};
 
-pub fn cache(name: String, section: CacheSection, folder: &Path) -> Result<CacheSettings, Mistake> {
+/// Each has its own scans and connections.
+const MAX_PREFIXES: usize = 16;
+
+/// One cache for each of the section's prefixes, since each has a history of its own.
+pub fn caches(
+    name: String,
+    section: CacheSection,
+    folder: &Path,
+) -> Result<Vec<CacheSettings>, Mistake> {
     let place = format!("cache.{name}");
     let is_plain = |part: &str| {
         !part.is_empty() && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
@@ -23,7 +32,33 @@ pub fn cache(name: String, section: CacheSection, folder: &Path) -> Result<Cache
         let fix = "use lower-case letters, digits and single underscores";
         return Err(Mistake::new(place, problem, fix));
     }
-    settings(name, section, folder).map_err(|mistake| mistake.within(&place))
+    let prefixes = prefixes(&section).map_err(|mistake| mistake.within(&place))?;
+    let cache = settings(name, section, folder).map_err(|mistake| mistake.within(&place))?;
+    let with_prefix = |prefix: &String| CacheSettings {
+        name: match *prefix == prefixes[0] {
+            true => cache.name.clone(),
+            false => format!("{}[{prefix}]", cache.name),
+        },
+        prefix: prefix.clone(),
+        other_prefixes: prefixes.iter().filter(|other| *other != prefix).cloned().collect(),
+        ..cache.clone()
+    };
+    Ok(prefixes.iter().map(with_prefix).collect())
+}
+
+fn prefixes(CacheSection { prefix, prefixes, .. }: &CacheSection) -> Result<Vec<String>, Mistake> {
+    let mistake = |problem: &str, fix| Err(Mistake::new("prefixes", problem, fix));
+    if prefixes.is_empty() {
+        Ok(vec![prefix.clone().unwrap_or_default()])
+    } else if prefix.is_some() {
+        mistake("`prefix` is set too", "keep one of the two")
+    } else if prefixes.len() > MAX_PREFIXES {
+        mistake(&format!("there are over {MAX_PREFIXES}"), "put what varies in the rules' `each`")
+    } else if BTreeSet::from_iter(prefixes).len() < prefixes.len() {
+        mistake("one of them is listed twice", "list it once")
+    } else {
+        Ok(prefixes.clone())
+    }
 }
 
 /// The cache at a URL, with every other setting at its default.
@@ -61,9 +96,11 @@ fn settings(name: String, section: CacheSection, folder: &Path) -> Result<CacheS
         topology,
         servers,
         database,
-        prefix: section.prefix,
+        prefix: String::new(),
+        other_prefixes: Vec::new(),
         purge_rate: section.purge_rate.unwrap_or(50_000),
         purge_interval: section.purge_interval.unwrap_or(Duration::from_secs(60)),
+        has_default_interval: section.purge_interval.is_none(),
         replay_window: section.replay_window.unwrap_or(Duration::from_secs(60)),
         delete_rate: section.delete_rate,
         stamp: section.stamp.unwrap_or(true),

@@ -78,8 +78,10 @@ server_section!(SourceSection, SecretString {
 
 server_section!(CacheSection, SecretString {
     /// Goes before every key.
-    #[serde(default)]
-    pub prefix: String,
+    pub prefix: Option<String>,
+    /// In place of `prefix`: each key is kept under every one of these.
+    #[serde(default, deserialize_with = "texts_or_commas")]
+    pub prefixes: Vec<String>,
     /// Keys scanned per second.
     pub purge_rate: Option<u32>,
     /// The least time between two scans for one rule.

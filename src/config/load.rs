@@ -10,7 +10,7 @@ use toml_parser::lexer::TokenKind;
 
 use super::access::{self, MYSQL};
 use super::file::{File, RabbitmqSection, SourceSection, StoreSection};
-use super::{Config, Error, Places, Store, rule_targets};
+use super::{Config, Error, Places, Secrets, Store, rule_targets, secrets};
 use crate::base::mistake::Mistake;
 use crate::broker::BrokerSettings;
 use crate::net::endpoint::Endpoint;
@@ -61,6 +61,7 @@ pub fn parse(
     path: &Path,
     text: &str,
     environment: impl Iterator<Item = (String, String)>,
+    secrets: Secrets,
 ) -> Result<Config, Error> {
     let environment: BTreeMap<_, _> =
         environment.filter(|(name, _)| name.to_uppercase().starts_with("BINSWEEP__")).collect();
@@ -85,7 +86,7 @@ pub fn parse(
     });
     require_plain_names(table?.into_inner(), &places)?;
     deserialize(text, &environment)
-        .and_then(|file| validate(file, path, crc32fast::hash(text.as_bytes())))
+        .and_then(|file| validate(file, path, crc32fast::hash(text.as_bytes()), secrets))
         .map_err(|mistake| {
             let Mistake { setting, problem, fix } = mistake;
             Error { place: places.of(&setting), setting, problem, fix }
@@ -170,8 +171,15 @@ fn explain(setting: String, error: ConfigError) -> Mistake {
     Mistake::new(setting, "the value is not of the right kind", format!("write {expected}"))
 }
 
-fn validate(file: File, path: &Path, checksum: u32) -> Result<Config, Mistake> {
+fn validate(
+    mut file: File,
+    path: &Path,
+    checksum: u32,
+    secrets: Secrets,
+) -> Result<Config, Mistake> {
     let folder = path.parent().unwrap_or(Path::new(""));
+    let readable =
+        if secrets == Secrets::Required { secrets::require(&file, folder) } else { Ok(()) };
     let source = source(file.source, folder).map_err(|mistake| mistake.within("source"))?;
     if file.cache.is_empty() {
         return Err(Mistake::new(
@@ -181,15 +189,18 @@ fn validate(file: File, path: &Path, checksum: u32) -> Result<Config, Mistake> {
         ));
     }
     let caches = (file.cache.into_iter())
-        .map(|(name, section)| super::cache::cache(name, section, folder))
-        .collect::<Result<Vec<_>, _>>()?;
+        .map(|(name, section)| super::cache::caches(name, section, folder))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat();
+    file.rule.iter_mut().for_each(|rule| rule.put_in_schema(&source.endpoint.path));
+    file.bloom.iter_mut().for_each(|bloom| bloom.put_in_schema(&source.endpoint.path));
     let state = super::state::state(file.state, &source.endpoint, &file.store, folder)?;
     let rabbitmq = file.rabbitmq.map(|section| rabbitmq(section, &state, folder)).transpose();
     if file.audit.is_some_and(|audit| audit.rate == 0) {
         let fix = "write 1 or more, or remove the [audit] section";
         return Err(Mistake::new("audit.rate", "nothing would be audited", fix));
     }
-    Ok(Config {
+    let config = Config {
         audit: file.audit,
         rules: Rules::new(file.rule, file.bloom, &rule_targets(&caches))?,
         path: path.into(),
@@ -205,7 +216,8 @@ fn validate(file: File, path: &Path, checksum: u32) -> Result<Config, Mistake> {
             .unwrap_or(usize::MAX),
         log: file.log,
         caches,
-    })
+    };
+    readable.map(|()| config)
 }
 
 fn source(section: SourceSection, folder: &Path) -> Result<SourceSettings, Mistake> {

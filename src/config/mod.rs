@@ -7,6 +7,7 @@ mod cache;
 mod file;
 mod load;
 mod place;
+mod secrets;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use self::cache::cache_at;
 pub use self::file::{Audit, Http, Log, LogFormat, SecondDelete};
 pub use self::load::read;
 use self::place::Places;
+pub use self::secrets::Secrets;
 use crate::broker::BrokerSettings;
 use crate::cache::CacheSettings;
 use crate::net::endpoint::Password;
@@ -38,7 +40,7 @@ pub struct Config {
     pub source: SourceSettings,
     pub state: StateSettings,
     pub second_delete: SecondDelete,
-    /// Sorted by name. A `CacheId` is an index into this list.
+    /// One for each prefix of each section, sorted by section. A `CacheId` is an index into this list.
     pub caches: Vec<CacheSettings>,
     pub rabbitmq: Option<BrokerSettings>,
     /// With `Some`, the leader audits the caches.
@@ -61,14 +63,14 @@ pub struct Store {
 
 impl Config {
     /// Reads `path` and applies the process's `BINSWEEP__*` variables.
-    pub fn load(path: &Path) -> Result<Self, Error> {
-        Self::parse(path, &read(path)?)
+    pub fn load(path: &Path, secrets: Secrets) -> Result<Self, Error> {
+        Self::parse(path, &read(path)?, secrets)
     }
 
-    pub fn parse(path: &Path, text: &str) -> Result<Self, Error> {
+    pub fn parse(path: &Path, text: &str, secrets: Secrets) -> Result<Self, Error> {
         let environment = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-        load::parse(path, text, environment)
+        load::parse(path, text, environment, secrets)
     }
 
     /// By cache.
@@ -78,7 +80,8 @@ impl Config {
 
     /// The end of the key of this deployment's stamp in a cache.
     pub fn stamp_name(&self, cache: &CacheSettings) -> String {
-        let owner = format!("{}\n{}\n{}", self.state.identity(), self.source.endpoint, cache.name);
+        let owner =
+            format!("{}\n{}\n{}", self.state.identity(), self.source.endpoint, cache.section());
         hex::encode(&Sha256::digest(owner)[..8])
     }
 
@@ -111,7 +114,7 @@ impl Config {
 pub fn rule_targets(caches: &[CacheSettings]) -> Vec<TargetCache> {
     let target = |cache: &CacheSettings| {
         let (kind, cannot_do) = cache.kind();
-        TargetCache { name: cache.name.clone(), kind, cannot_do }
+        TargetCache { name: cache.section().into(), kind, cannot_do }
     };
     caches.iter().map(target).collect()
 }

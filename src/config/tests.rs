@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::{Config, Error, load};
+use super::{Config, Error, Secrets, load};
+use crate::model::table_name::TableName;
 use crate::net::url::Topology;
 
 const SMALLEST: &str = r#"[source]
@@ -19,7 +20,7 @@ keys = ["user:{id}"]
 
 fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Config, Error> {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into()));
-    load::parse(Path::new("etc/binsweep.toml"), text, environment)
+    load::parse(Path::new("etc/binsweep.toml"), text, environment, Secrets::Required)
 }
 
 #[test]
@@ -172,6 +173,33 @@ fn a_mistake_names_its_setting_its_place_and_its_fix_but_no_password() {
             ":9: rule[0].keys[0]: in rule \"shop.users\", at character 7",
             "docs/rules.md",
         ),
+        (
+            after("columns = ['a']\nignore_columns = ['b']"),
+            ":11: rule[0].ignore_columns:",
+            "a new column",
+        ),
+        (after("each.n = { from = 2, to = 1 }"), ":10: rule[0].each.n:", "at least one value"),
+        (after("each.n = '1..5'"), ":10: rule[0].each.n:", "from = 1, to = 50"),
+        (
+            after("each.n = { from = 1, to = 5, step = 0 }"),
+            ":10: rule[0].each.n:",
+            "from = 1, to = 50",
+        ),
+        (
+            after("each.n = { from = 0, to = 9000000000000 }").replace("{id}", "{@n}"),
+            ":10: rule[0].each:",
+            "fewer",
+        ),
+        (
+            SMALLEST.replace("cache\"\n", "cache\"\nprefixes = ['a', 'a']\n"),
+            ":6: cache.main.prefixes:",
+            "once",
+        ),
+        (
+            SMALLEST.replace("cache\"\n", "cache\"\nprefixes = ['a']\nprefix = ''\n"),
+            ":6: cache.main.prefixes:",
+            "one of the two",
+        ),
         (after("on = ['upsert']"), ":10: rule[0].on[0]:", "\"insert\" or"),
         (after("caches = ['other']"), ":10: rule[0].caches[0]:", "\"main\""),
         (after("[cache.other]\nurl = 'redis://b'"), ":7: rule[0].caches:", "set `caches`"),
@@ -198,6 +226,16 @@ fn a_mistake_names_its_setting_its_place_and_its_fix_but_no_password() {
     });
     let wrong: String = wrong.collect();
     assert!(wrong.is_empty(), "{wrong}");
+}
+
+#[test]
+fn a_table_with_no_schema_takes_the_sources_and_its_rule_keeps_its_name() {
+    let file = SMALLEST.replace("\"shop.users\"", "['users', 'user_*', '`a.b`', 'other.users']");
+    let config = parse(&file, &[("BINSWEEP__SOURCE__URL", "mysql://me@db/shop.*")]).unwrap();
+    let rule = config.rules.named("users,user_*,`a.b`,other.users").unwrap();
+    let covers = |schema, table| rule.covers(&TableName::new(schema, table), false);
+    assert!(covers("shop.*", "users") && covers("shop.*", "user_2") && covers("shop.*", "a.b"));
+    assert!(covers("other", "users") && !covers("shop.eu", "users"));
 }
 
 #[test]

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use crate::check::{self, Finding};
+use crate::check::{self, Finding, Missing};
 use crate::config::Config;
-use crate::rules::Rules;
+use crate::rules::{Rule, Rules};
 use crate::schedule::Checkpoint;
 use crate::state;
 
@@ -39,22 +39,19 @@ pub async fn test(config: Arc<Config>, rules: watch::Receiver<Rules>, to: watch:
 }
 
 async fn faults(config: &Config, rules: &Rules, leaders: &Checkpoint) -> Vec<Finding> {
-    let refusals =
-        async |rules: Rules| check::new_rules(config, &rules).await.map(|[faults, _]| faults);
-    let differing = rules.for_caches().filter(|rule| !leaders.rules.contains(&rule.saved));
-    // The checkpoint has no Bloom filters, so those are compared by what fails.
-    let filters = rules.iter().filter(|rule| rule.bloom.is_some());
-    let (own, filters, logins) = tokio::join!(
-        refusals(differing.cloned().collect()),
-        refusals(filters.cloned().collect()),
-        check::refused_logins(config)
-    );
+    // The checkpoint has no Bloom filters, so those are compared only by what fails.
+    let is_shared = |rule: &Arc<Rule>| rule.bloom.is_some() || leaders.rules.contains(&rule.saved);
+    let (shared, own): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(is_shared);
+    let refusals = async |rules: Vec<_>| {
+        let findings = check::new_rules(config, &Rules::from_iter(rules), Missing::IsFault).await;
+        findings.map(|[faults, _]| faults)
+    };
+    let (own, shared, logins) =
+        tokio::join!(refusals(own), refusals(shared), check::refused_logins(config));
     // Rules that differ, and cannot be tested, would be refused by a reload too.
     let own = own.unwrap_or_else(|error| vec![check::unusable(&config.source.endpoint, &error)]);
-    let others = filters
-        .into_iter()
-        .flatten()
-        .chain(logins)
-        .filter(|it| !leaders.failing.contains(&it.subject));
+    // A rule that the leader has reloaded, and that waits there, may be misspelt. It is not `failing`.
+    let shared = shared.into_iter().flatten().filter(|it| it.stops_first_start);
+    let others = shared.chain(logins).filter(|it| !leaders.failing.contains(&it.subject));
     own.into_iter().chain(others).collect()
 }

@@ -98,7 +98,11 @@ impl Desk {
             match prepare(&request, &config).await {
                 Ok(job) => {
                     if !request.is_done {
-                        let command = if request.since.is_some() { "replay" } else { "purge" };
+                        let command = match (request.since, request.stale.is_empty()) {
+                            (Some(_), _) => "replay",
+                            (None, true) => "purge",
+                            (None, false) => "audit --repair",
+                        };
                         info!(command, "doing a command's work");
                     }
                     // If nothing listens, the leader is stopping.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Interval;
@@ -129,7 +130,14 @@ impl Instance {
         self.is_ready |= leading.as_ref().is_some_and(|leader| leader.is_ready());
         match question {
             Question::Ready(reply) => drop(reply.send(self.is_ready)),
-            Question::Key(key, reply) => drop(reply.send(leading.map(|it| it.report_on(&key)))),
+            Question::Key(key, reply) => {
+                let report =
+                    OptionFuture::from(leading.map(|it| it.report_on(key, &self.verdict.problems)));
+                self.tasks.spawn(async {
+                    drop(reply.send(report.await));
+                    None
+                });
+            }
             Question::Status(reply) => {
                 let status = self.judge(leading);
                 let rules = self.rules.borrow().for_caches().map(|it| RuleStatus::of(it)).collect();

@@ -127,8 +127,10 @@ impl Leader {
             self.step(Event::Input(Input::Unlisted(is_warned)));
         }
         let mut problems = verdict.problems.iter().chain(&verdict.dismissed);
-        let broken =
-            problems.clone().filter(|it| it.kind == Kind::RuleBroken).map(|it| &it.subject);
+        let broken = problems
+            .clone()
+            .filter(|it| matches!(it.kind, Kind::RuleBroken | Kind::RuleOutdated))
+            .map(|it| &it.subject);
         let refused = self.refused_logins.borrow();
         self.failing =
             broken.chain(refused.iter().flatten().map(|it| &it.subject)).cloned().collect();

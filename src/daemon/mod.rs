@@ -7,6 +7,7 @@ mod admission;
 mod auditing;
 mod checkpoints;
 mod errands;
+mod explain;
 mod instance;
 mod leader;
 mod monitor;

@@ -82,6 +82,10 @@ impl Notices {
                 );
                 "memory"
             }
+            Notice::CatchingUp => {
+                info!("new or edited rules will be given the changes that they have missed");
+                "rules"
+            }
             Notice::ParkedLost => {
                 warn!("parked work has gone from the broker, so its changes will be replayed");
                 "broker"
@@ -102,23 +106,50 @@ impl Notices {
         self.metrics.replays.with_label_values(&[cause]).inc();
     }
 
-    fn unknown(&mut self, Unknown { rule, reason, changes, purged }: Unknown) {
+    fn unknown(&mut self, Unknown { rule, reason, changes, purged, occasion }: Unknown) {
         let (name, (label, cause)) = (&*rule, reason.describe());
         self.metrics.unknown_keys.with_label_values(&[name, label]).inc_by(changes);
         self.metrics.unpurged.with_label_values(&[name]).inc_by(if purged { 0 } else { changes });
-        match (self.unknown_log.allows((rule.clone(), reason)), purged) {
-            (true, true) if reason == Reason::Cascade => {
-                info!(rule = name, reason = label, "unknown keys: {cause}; a scan will find them")
+        if !self.unknown_log.allows((rule.clone(), reason)) {
+            return;
+        }
+        let table = occasion.as_ref().map(|it| &*it.tables).filter(|tables| !tables.is_empty());
+        let statement = occasion.as_ref().map(|it| it.statement);
+        match (purged, reason) {
+            (true, Reason::Cascade) => {
+                info!(
+                    rule = name,
+                    reason = label,
+                    table,
+                    statement,
+                    "unknown keys: {cause}; a scan will find them"
+                )
             }
-            (true, true) => {
-                warn!(rule = name, reason = label, "unknown keys: {cause}; the rule will be purged")
+            (true, Reason::Column) => {
+                warn!(
+                    rule = name,
+                    reason = label,
+                    table,
+                    statement,
+                    "unknown keys: {cause}; that template will be purged"
+                )
             }
-            (true, false) => error!(
+            (true, _) => {
+                warn!(
+                    rule = name,
+                    reason = label,
+                    table,
+                    statement,
+                    "unknown keys: {cause}; the rule will be purged"
+                )
+            }
+            (false, _) => error!(
                 rule = name,
                 reason = label,
+                table,
+                statement,
                 "unknown keys: {cause}; no purge covers them, so some may stay stale"
             ),
-            (false, _) => {}
         }
     }
 }

@@ -14,28 +14,9 @@ use crate::health::status::{
 use crate::model::position::Position;
 use crate::model::problem::{Finding, Kind, Problem};
 use crate::schedule::{CacheReport, Report};
-use crate::telemetry::KeyReport;
 
 impl Leader {
-    pub(super) fn report_on(&self, key: &[u8]) -> KeyReport {
-        let verdicts = self.config.caches.iter().zip(&self.boards).filter_map(|(cache, board)| {
-            board.lock().verdict_on(&cache.name, key.strip_prefix(cache.prefix.as_bytes())?)
-        });
-        KeyReport {
-            audit: self.is_auditing().then(|| verdicts.collect()),
-            mark: self.driver.core.store.mark_of(key),
-            dry_run: self.mode != Mode::Real,
-            caches: self
-                .driver
-                .workers
-                .caches
-                .iter()
-                .filter_map(|cache| cache.recent_actions(key))
-                .collect(),
-        }
-    }
-
-    fn is_auditing(&self) -> bool {
+    pub(super) fn is_auditing(&self) -> bool {
         self.config.audit.is_some() && self.mode == Mode::Real
     }
 

@@ -9,7 +9,8 @@ use crate::base::time::Time;
 use crate::model::ids::CacheId;
 use crate::model::problem::{Finding, Problem};
 use crate::model::work::{Count, Work};
-use crate::schedule::{Command, ErrandInput, Input, MarkChange, Notice, Schedule};
+use crate::rules::Rules;
+use crate::schedule::{Command, ErrandInput, Input, MarkChange, Notice, RuleSet, Schedule};
 use crate::source::binlog::StreamEvent;
 use crate::store::{Store, Voider};
 
@@ -20,6 +21,8 @@ pub struct Core {
     pub stream: StreamState,
     /// The id of the server that the stream reads, or last read.
     pub server: Option<Arc<str>>,
+    /// What the stream runs: the file's rules, and earlier ones that are still needed.
+    pub rules: Rules,
     /// What the stream has found in the rules' tables.
     pub table_findings: Vec<Finding>,
     /// By cache. Whoever carries out a delete or a scan must call on the cache's voider first.
@@ -77,6 +80,7 @@ impl Core {
             filters,
             stream,
             server: None,
+            rules: Rules::default(),
             table_findings: Vec::new(),
             voiders,
             is_unsure: true,
@@ -127,7 +131,15 @@ impl Core {
             StreamEvent::Connected { end, new_history, rules } => {
                 effects.builds = self.filters.follow(&rules, new_history);
                 (self.stream, self.server) = (StreamState::Connected, Some(end.server.clone()));
-                let rules = Arc::new(rules.for_caches().map(|rule| rule.saved.clone()).collect());
+                self.rules = rules;
+                let rules = RuleSet {
+                    rules: self
+                        .rules
+                        .for_caches()
+                        .map(|rule| (rule.id(), rule.written_at))
+                        .collect(),
+                    disabled: self.rules.disabled().into(),
+                };
                 Some(Input::Connected { end, new_history, rules })
             }
             StreamEvent::Batch(mut batch) => {

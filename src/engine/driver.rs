@@ -21,13 +21,14 @@ use crate::broker::{Backlog, BrokerSettings, Consumer, Owner, Publisher};
 use crate::cache::StampFormat;
 use crate::config::{Config, rule_targets};
 use crate::model::ids::{CacheId, ReplicaId};
-use crate::rules::Rules;
+use crate::rules::{Rule, Rules};
 use crate::schedule::{
-    Command, Delivery, ErrandInput, Input, ParkTicket, ParkedWork, Schedule, ScheduledCache,
-    Settings,
+    Command, Delivery, ErrandInput, Input, ParkTicket, ParkedWork, SavedRules, Schedule,
+    ScheduledCache, Settings,
 };
 use crate::source::binlog::{self, StreamEvent, StreamInputs};
 use crate::source::client::Skew;
+use crate::source::client::watch::Sighting;
 use crate::source::sifter::Sifter;
 use crate::state::stored::{decode_stamp, encode_stamp};
 use crate::store::Store;
@@ -81,13 +82,8 @@ impl Driver {
     ) -> Self {
         let ((sight, sightings), has_room) = (watch::channel(None), watch::Sender::new(true));
         let source = StreamInputs {
-            config: config.source.clone(),
-            rules,
-            state_table: config.state.table.as_ref().map(|state| state.table.clone()),
-            skew: Skew::default(),
-            sightings,
-            memory: config.memory,
-            has_room: has_room.subscribe(),
+            keeps_events_apart: matches!(mode, Mode::Dry { .. }),
+            ..stream_inputs(&config, rules, sightings, has_room.subscribe())
         };
         let (interest, inputs) =
             (watch::Sender::new(Interest::default()), mpsc::unbounded_channel());
@@ -262,14 +258,20 @@ impl Driver {
             Command::Release { delivery, done } => {
                 self.broker.as_ref().and_then(|it| it.to_release.send((delivery, done)).ok());
             }
-            Command::Replay { from, notes, rules } => {
-                let running = self.source.rules.borrow().clone();
-                let earlier = running
-                    .dropped_from(&Rules::revive(rules.iter(), &rule_targets(&self.config.caches)));
-                let source = StreamInputs {
-                    rules: watch::channel(running.and(&earlier)).1,
-                    ..self.source_to_replay()
+            Command::Replay { from, notes, rules, only } => {
+                let revive = |saved: &SavedRules| {
+                    Rules::revive(saved.iter(), &rule_targets(&self.config.caches))
                 };
+                let running = self.source.rules.borrow().clone();
+                let mut earlier_rules = running.dropped_from(&revive(&rules));
+                let only = only.as_ref().map(revive);
+                // An edited rule needs its earlier version to account for a renamed column.
+                if let Some(only) = &only {
+                    let is_replaced = |rule: &&Arc<Rule>| only.named(&rule.name).is_some();
+                    earlier_rules = earlier_rules.iter().filter(is_replaced).cloned().collect();
+                }
+                let rules = watch::channel(only.unwrap_or(running)).1;
+                let source = StreamInputs { rules, earlier_rules, ..self.source_to_replay() };
                 let replay = binlog::replay(source, from, notes, self.replay.0.clone());
                 self.tasks.spawn(async {
                     replay.await;
@@ -295,6 +297,26 @@ impl Driver {
                 drop(self.builders.remove(&name).inspect(|it| it.abort()))
             }
         }
+    }
+}
+
+pub(super) fn stream_inputs(
+    config: &Config,
+    rules: watch::Receiver<Rules>,
+    sightings: watch::Receiver<Option<Sighting>>,
+    has_room: watch::Receiver<bool>,
+) -> StreamInputs {
+    StreamInputs {
+        config: config.source.clone(),
+        rules,
+        earlier_rules: Rules::default(),
+        trail: Arc::default(),
+        keeps_events_apart: false,
+        state_table: config.state.table.as_ref().map(|state| state.table.clone()),
+        skew: Skew::default(),
+        sightings,
+        memory: config.memory,
+        has_room,
     }
 }
 

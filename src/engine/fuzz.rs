@@ -5,10 +5,10 @@ use std::time::Duration;
 use crate::base::time::Time;
 use crate::model::applied::{PrimaryState, ReplicaState};
 use crate::model::ids::{CacheId, ReplicaId};
-use crate::model::work::Batch;
+use crate::model::work::{Batch, RuleId};
 use crate::schedule::{
     CachePlace, Checkpoint, Command, DeleteOutcome, Delivery, Identity, Input, Look, ParkedWork,
-    Report, Schedule, ScheduledCache, Settings,
+    Report, RuleSet, Schedule, ScheduledCache, Settings,
 };
 
 pub const CACHES: [&str; 2] = ["edge", "main"];
@@ -38,7 +38,10 @@ pub fn resume(checkpoint: Checkpoint, mut message: Option<ParkedWork>) -> Checkp
         // The sample message is then one digit away from being this process's own.
         run: 1_597_676_575,
     };
-    let (bookmark, rules) = (checkpoint.bookmark.clone(), checkpoint.rules.clone());
+    let bookmark = checkpoint.bookmark.clone();
+    let running =
+        checkpoint.rules.iter().map(|saved| RuleId { name: saved.clone(), saved: saved.clone() });
+    let rules = RuleSet { rules: running.map(|rule| (rule, None)).collect(), disabled: Vec::new() };
     let (position, end) = (&bookmark.position, bookmark.position.required());
     let mut schedule = Schedule::new(settings, Some(checkpoint), now);
     let identity = Identity {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::ids::CacheId;
 use super::keys::Keys;
+use super::occasion::Occasion;
 use super::pattern::Pattern;
 
 /// In the order in which a batch's actions are done.
@@ -79,11 +80,13 @@ pub struct Actions {
     pub node: Option<Arc<str>>,
     /// They are last deletes. Those follow no change, so they void no claim and wait for no gate.
     pub are_last: bool,
+    /// Only a dry run has this, since only there does each statement get a batch of its own.
+    pub occasion: Option<Arc<Occasion>>,
 }
 
 impl Actions {
     pub fn new(rule: Arc<str>, action: Action, keys: Keys) -> Self {
-        Self { rule, action, keys, node: None, are_last: false }
+        Self { rule, action, keys, node: None, are_last: false, occasion: None }
     }
 
     pub fn len(&self) -> usize {
@@ -107,7 +110,9 @@ impl Actions {
         }
         let piece = |mut keys: Keys| {
             keys.shrink_to_fit();
-            Self { keys, rule: self.rule.clone(), node: self.node.clone(), ..self }
+            let (rule, node, occasion) =
+                (self.rule.clone(), self.node.clone(), self.occasion.clone());
+            Self { keys, rule, node, occasion, ..self }
         };
         pieces.into_iter().map(piece).collect()
     }
@@ -124,4 +129,16 @@ pub struct Purge {
     pub rule: Arc<str>,
     pub caches: Arc<[CacheId]>,
     pub patterns: Arc<BTreeSet<Pattern>>,
+    /// Why, in words for the log, if that is known.
+    pub cause: Option<Arc<str>>,
+}
+
+impl Purge {
+    pub fn new(rule: Arc<str>, caches: Arc<[CacheId]>, patterns: BTreeSet<Pattern>) -> Self {
+        Self { rule, caches, patterns: patterns.into(), cause: None }
+    }
+
+    pub fn because(self, cause: impl Into<Arc<str>>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
 }

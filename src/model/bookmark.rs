@@ -8,6 +8,7 @@ use super::definitions::Definitions;
 use super::frontier::Frontier;
 use super::gtid::GtidSet;
 use super::position::{FilePosition, Position};
+use super::table::Renames;
 use super::table_name::TableName;
 use crate::base::time::Time;
 
@@ -30,7 +31,27 @@ pub struct Notes {
     pub types: BTreeMap<TableName, Vec<Definition>>,
     /// The tables that cascade into each table, so that the loss of a foreign key shows.
     pub parents: BTreeMap<TableName, BTreeSet<TableName>>,
+    /// The renamed columns that rules still know by their earlier names.
+    pub renames: BTreeMap<TableName, Renames>,
     pub definitions: Arc<Definitions>,
+}
+
+impl Notes {
+    /// What is of use to a replay, which starts from an earlier place than these are about.
+    pub fn for_replay(&self) -> Arc<Self> {
+        Self { types: self.types.clone(), renames: self.renames.clone(), ..Self::default() }.into()
+    }
+
+    /// The name that a column has now, or had last.
+    pub fn present_name<'a>(&'a self, table: &TableName, column: &'a str) -> &'a str {
+        self.renames.get(table).and_then(|renames| renames.present_name(column)).unwrap_or(column)
+    }
+
+    /// `None` unless a rule has used this column while the table had it.
+    pub fn type_of(&self, table: &TableName, column: &str) -> Option<&Definition> {
+        let find = |name| self.types.get(table)?.iter().find(|it| it.is_named(name));
+        find(self.present_name(table, column)).or_else(|| find(column))
+    }
 }
 
 impl Bookmark {

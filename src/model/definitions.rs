@@ -110,7 +110,10 @@ impl Definitions {
             _ => {}
         }
         harm.to_rows |= !is_understood && before.is_none();
-        if self.is_empty_table(name) { Harm::default() } else { harm }
+        match self.is_empty_table(name) {
+            true => Harm { renamed: harm.renamed, arrived: harm.arrived, ..Harm::default() },
+            false => harm,
+        }
     }
 
     /// A copy with another definition has taken the table's place.

@@ -8,7 +8,7 @@ use super::context::Context;
 use super::table_name::TableName;
 use super::value::{Cell, Value};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Query {
     pub sql: String,
     pub timeout: Duration,
@@ -32,6 +32,14 @@ pub struct ImageShape {
     pub table: TableName,
     /// `None` for a column that only the lookup can give.
     pub kinds: Vec<Option<Kind>>,
+    /// The columns that neither has. What needs one of them is left out.
+    pub lacking: Vec<usize>,
+}
+
+impl ImageShape {
+    pub fn new(table: TableName, kinds: Vec<Option<Kind>>) -> Self {
+        Self { table, kinds, lacking: Vec::new() }
+    }
 }
 
 /// A row before or after its change.

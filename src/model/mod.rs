@@ -17,6 +17,7 @@ pub mod json;
 pub mod keys;
 pub mod lexer;
 pub mod lookup;
+pub mod occasion;
 pub mod pattern;
 pub mod position;
 pub mod problem;

@@ -6,6 +6,7 @@ pub enum Reason {
     Alter,
     Cascade,
     Collation,
+    Column,
     Crash,
     Drop,
     Event,
@@ -27,10 +28,11 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 22] = [
         Self::Alter,
         Self::Cascade,
         Self::Collation,
+        Self::Column,
         Self::Crash,
         Self::Drop,
         Self::Event,
@@ -51,6 +53,11 @@ impl Reason {
         Self::Xa,
     ];
 
+    /// Whether its purge spares those of the rule's keys that it does not concern.
+    pub fn spares_some(self) -> bool {
+        matches!(self, Self::Cascade | Self::Column)
+    }
+
     /// The metric's label, and the cause in words.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
@@ -61,6 +68,7 @@ impl Reason {
             Self::Collation => {
                 ("collation", "the result depends on a collation that cannot be reproduced")
             }
+            Self::Column => ("column", "a template needs a column that its table no longer has"),
             Self::Crash => {
                 ("crash", "the source crashed, and its settings let a crash lose commits")
             }

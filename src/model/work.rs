@@ -8,6 +8,7 @@ use super::bookmark::Bookmark;
 use super::ids::CacheId;
 use super::keys::Keys;
 use super::lookup::Image;
+use super::occasion::Occasion;
 use super::position::RequiredPosition;
 use super::reason::Reason;
 use crate::base::time::Time;
@@ -72,6 +73,8 @@ pub struct LookupRequest {
     pub purge: Option<Purge>,
     /// Whether that purge takes every key that the rule could have made.
     pub purge_takes_all: bool,
+    /// For the actions that it finds.
+    pub occasion: Option<Arc<Occasion>>,
 }
 
 /// Changes for which a rule cannot tell its keys.
@@ -82,6 +85,16 @@ pub struct Unknown {
     pub changes: u64,
     /// Whether a purge will take every key that the rule could have made.
     pub purged: bool,
+    /// That of the first of those changes. A gap, for one, has none.
+    pub occasion: Option<Occasion>,
+}
+
+impl Unknown {
+    /// What a purge for it is logged with.
+    pub fn cause(&self) -> String {
+        let reason = self.reason.describe().1;
+        self.occasion.as_ref().map_or(reason.into(), |occasion| format!("{occasion}: {reason}"))
+    }
 }
 
 /// What some changes mean for one Bloom filter.

@@ -27,7 +27,7 @@ const AFTER_TABLE: [&str; 14] = [
     "FOR",
 ];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Anatomy {
     pub tables: Vec<Joined>,
     /// The result's columns that are just a table's column, each with its name in the result.
@@ -38,7 +38,7 @@ pub struct Anatomy {
     names: BTreeSet<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Joined {
     /// Its schema is empty if the query names none.
     pub name: TableName,
@@ -48,7 +48,7 @@ pub struct Joined {
     pub parameters_before: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Column {
     table: Option<String>,
     name: String,

@@ -9,7 +9,7 @@ use crate::base::mistake::Mistake;
 /// With this, `absent:NAME:` and the longest value that is not hashed fit a memcached key.
 const MAX_NAME_LENGTH: usize = 42;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Bloom {
     pub name: Arc<str>,
     pub scan_rate: u32,

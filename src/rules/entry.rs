@@ -8,7 +8,7 @@ use crate::model::actions::Action;
 use crate::model::glob;
 use crate::model::pattern::Piece;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub action: Action,
     /// A key, a glob or a channel.
@@ -17,6 +17,8 @@ pub struct Entry {
     pub purge_message: String,
     /// For a tag: the rule says how its members are spelt. For a glob: it is that spelling.
     pub has_members: bool,
+    /// For a glob: the keys that it matches are tags.
+    pub finds_tags: bool,
 }
 
 impl Entry {
@@ -31,6 +33,7 @@ impl Entry {
             argument,
             purge_message: "*".into(),
             has_members: false,
+            finds_tags: false,
         };
         let mut entries = Vec::new();
         for (action, texts) in [(Action::Delete, &section.keys), (Action::Bump, &section.bump)] {
@@ -56,11 +59,15 @@ impl Entry {
                 entries.push(Self { has_members, ..entry(Action::Pattern, glob, None) });
             }
         }
-        for (index, text) in section.patterns.iter().enumerate() {
-            let setting = format!("patterns[{index}]");
-            let glob = parse(setting.clone(), text)?;
-            check_glob(setting, &glob)?;
-            entries.push(entry(Action::Pattern, glob, None));
+        let globs =
+            [("patterns", &section.patterns, false), ("tag_patterns", &section.tag_patterns, true)];
+        for (name, texts, finds_tags) in globs {
+            for (index, text) in texts.iter().enumerate() {
+                let setting = format!("{name}[{index}]");
+                let glob = parse(setting.clone(), text)?;
+                check_glob(setting, &glob)?;
+                entries.push(Self { finds_tags, ..entry(Action::Pattern, glob, None) });
+            }
         }
         for (index, publish) in section.publish.iter().enumerate() {
             let channel = parse(format!("publish[{index}].channel"), &publish.channel)?;
@@ -82,6 +89,10 @@ impl Entry {
 
     pub fn uses_column(&self, column: usize) -> bool {
         self.placeholders().any(|part| part.uses_column(column))
+    }
+
+    pub fn uses_any(&self, columns: &[usize]) -> bool {
+        columns.iter().any(|&column| self.uses_column(column))
     }
 
     /// Whether it names the same key or channel for every row of a table.

@@ -67,7 +67,8 @@ impl Rule {
                     find(old, name).is_some_and(|before| Some(before) != find(&example.row, name))
                 };
                 self.on.contains(&Operation::Update)
-                    && (self.watched.is_none() || self.columns().any(|name| differs(name)))
+                    && (self.watches_every_column()
+                        || old.keys().any(|name| self.watches(name) && differs(name)))
             }
         };
         let (mapper, mut made) = (Mapper::new(self, &table, &kinds, context)?, Made::default());

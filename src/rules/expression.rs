@@ -127,6 +127,11 @@ impl Expression {
             Self::Call(
                 Function::Lower
                 | Function::Upper
+                | Function::Unhex
+                | Function::Date
+                | Function::DateFormat
+                | Function::Arithmetic(_)
+                | Function::Same
                 | Function::Compare(_)
                 | Function::In
                 | Function::IsNull,

@@ -64,8 +64,18 @@ impl Form {
         context: &Context,
         kind: impl Fn(&str) -> Option<Kind>,
     ) -> Option<Vec<Self>> {
-        let kinds = rule.used.iter().map(|name| kind(name)).collect::<Option<Vec<_>>>()?;
-        let mapper = Arc::new(Mapper::new(rule, table, &kinds, context).ok()?);
+        let has_all = rule.used.iter().all(|name| kind(name).is_some());
+        has_all.then(|| Self::as_far_as_known(rule, table, context, kind))?
+    }
+
+    /// The same, without the forms that use a column which the table lacks.
+    pub fn as_far_as_known(
+        rule: &Rule,
+        table: &TableName,
+        context: &Context,
+        kind: impl Fn(&str) -> Option<Kind>,
+    ) -> Option<Vec<Self>> {
+        let mapper = Arc::new(Mapper::as_far_as_known(rule, table, context, kind).ok()?);
         let form = |(index, variant): (usize, &Variant)| {
             let entry = &rule.entries[variant.entry];
             let told = placeholders(variant).filter_map(|node| Some(inverse(node)?.0));

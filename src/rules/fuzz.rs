@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use jiff::tz::TimeZone;
 
-use super::section::{RuleSection, Scalar};
+use super::section::{RuleSection, Scalar, Values};
 use super::{Made, Mapper, Rule};
 use crate::fuzz::Target;
 use crate::model::actions::Action;
@@ -101,7 +101,7 @@ fn run(input: &[u8]) -> bool {
     mapper.matches(&[&cells]);
     mapper.open_ended(&rule);
     if let Some(lookup) = &rule.lookup {
-        let image_shape = ImageShape { table, kinds: kinds.into_iter().map(Some).collect() };
+        let image_shape = ImageShape::new(table, kinds.into_iter().map(Some).collect());
         drop(lookup.bind(&Image::new(image_shape.into(), context.clone().into(), &cells)));
     }
 
@@ -139,7 +139,7 @@ fn rule(setting: u8, text: &str) -> Option<Rule> {
     let mut section = RuleSection {
         table: vec!["s.t".into()],
         keys: vec!["k".into()],
-        each: each.into(),
+        each: each.map(|(name, values)| (name, Values::List(values))).into(),
         ..RuleSection::default()
     };
     match setting {

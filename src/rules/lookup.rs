@@ -15,7 +15,7 @@ use crate::model::value::{Cell, INEXACT, Missing, Value, address_text};
 
 const MAX_LENGTH: usize = 16 * 1024;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lookup {
     pub query: Query,
     /// For each parameter, an index into the rule's `used` columns.

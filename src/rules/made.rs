@@ -8,6 +8,7 @@ use super::Rule;
 use crate::model::actions::{Action, Actions, Purge};
 use crate::model::keys::Keys;
 use crate::model::lookup::Image;
+use crate::model::occasion::Occasion;
 use crate::model::pattern::Pattern;
 use crate::model::work::{CacheActions, Count, FilterChange, LookupRequest, Work};
 
@@ -22,6 +23,8 @@ pub struct Made {
     pub(super) wider: Vec<Arc<Pattern>>,
     /// What to publish when the scan for the globs has ended.
     pub(super) after_scan: BTreeSet<Arc<Pattern>>,
+    /// What the first of the globs was made for, if that has been told.
+    pub first_glob_for: Option<Occasion>,
     /// Rows that wait for their lookup.
     pub images: Vec<Image>,
     pub(super) bytes: usize,
@@ -53,6 +56,11 @@ impl Made {
         self.bytes
     }
 
+    pub fn clear(&mut self) {
+        self.keys.iter_mut().for_each(|keys| keys.truncate(0));
+        (self.wider, self.after_scan, self.images, self.bytes) = Default::default();
+    }
+
     pub fn shrink_to_fit(&mut self) {
         self.keys.iter_mut().for_each(Keys::shrink_to_fit);
     }
@@ -62,7 +70,7 @@ impl Made {
         mut self,
         work: &mut Work,
         rule: &Rule,
-        rows: u64,
+        (rows, occasion): (u64, Option<&Arc<Occasion>>),
         mut whole_purge: impl FnMut() -> Option<Purge>,
     ) {
         if let Some(bloom) = &rule.bloom {
@@ -79,11 +87,13 @@ impl Made {
                 images: images.by_ref().take(IMAGES_AT_ONCE).collect(),
                 purge_takes_all: purge.is_some() && rule.can_be_purged_whole(),
                 purge,
+                occasion: occasion.cloned(),
             });
         }
         let mut keys = 0;
         for actions in self.into_actions(rule) {
             keys += actions.len();
+            let actions = Actions { occasion: occasion.cloned(), ..actions };
             work.actions
                 .push(CacheActions { caches: rule.caches.clone(), actions: actions.into() });
         }
@@ -96,8 +106,15 @@ impl Made {
             let globs = self.keys(Action::Pattern).iter().zip(&self.wider);
             let patterns = globs.map(|(glob, wider)| Pattern::of_glob(glob, wider));
             let messages = self.after_scan.iter().map(|message| Pattern::clone(message));
-            let patterns = Arc::new(patterns.chain(messages).collect());
-            Purge { rule: rule.name.clone(), caches: rule.caches.clone(), patterns }
+            let purge = Purge::new(
+                rule.name.clone(),
+                rule.caches.clone(),
+                patterns.chain(messages).collect(),
+            );
+            purge.because(match &self.first_glob_for {
+                Some(occasion) => format!("{occasion}: the rule has `patterns`"),
+                None => "the rule has `patterns`".into(),
+            })
         })
     }
 

@@ -27,7 +27,7 @@ pub struct Mapper {
     pub(super) context: Arc<Context>,
     /// The context of the server's own time zone, if keys are to be made in that too.
     other_zone: Option<Context>,
-    condition: Option<Node>,
+    pub(super) condition: Option<Node>,
     pub(super) variants: Vec<Variant>,
     /// A glob's keys go long after the rule's own messages, so a purge's message follows them.
     after_scan: Vec<Arc<Pattern>>,
@@ -54,7 +54,20 @@ impl Mapper {
         kinds: &[Kind],
         context: &Context,
     ) -> Result<Self, String> {
-        Self::of_entries(rule, table, kinds, context, |_| true)
+        Self::of_entries(rule, table, (kinds, &[]), context, |_| true)
+    }
+
+    /// For the templates whose columns all have a kind. `kind` gives that by a column's name.
+    pub fn as_far_as_known(
+        rule: &Rule,
+        table: &TableName,
+        context: &Context,
+        kind: impl Fn(&str) -> Option<Kind>,
+    ) -> Result<Self, String> {
+        let kinds = Vec::from_iter(rule.used.iter().map(|name| kind(name)));
+        let lacking = Vec::from_iter((0..kinds.len()).filter(|&column| kinds[column].is_none()));
+        let kinds = Vec::from_iter(kinds.into_iter().map(|it| it.unwrap_or(Kind::Unsupported)));
+        Self::of_entries(rule, table, (&kinds, &lacking), context, |_| true)
     }
 
     /// For the stream, which does what needs no lookup and keeps the images for the rest.
@@ -69,8 +82,14 @@ impl Mapper {
             .map(|kind| kind.clone().unwrap_or(Kind::Unsupported))
             .collect();
         let wanted = |entry: &Entry| !needs_lookup(entry, &image_shape);
-        let mapper = Self::of_entries(rule, &image_shape.table, &kinds, context, wanted)?;
+        let columns = (&kinds[..], &image_shape.lacking[..]);
+        let mapper = Self::of_entries(rule, &image_shape.table, columns, context, wanted)?;
         Ok(Self { image_shape: rule.lookup.is_some().then(|| image_shape.into()), ..mapper })
+    }
+
+    /// For a lookup that cannot run yet.
+    pub fn without_lookup(self) -> Self {
+        Self { image_shape: None, ..self }
     }
 
     /// For the rest. It publishes again, since a message must follow every delete.
@@ -82,20 +101,23 @@ impl Mapper {
     ) -> Result<Self, String> {
         let wanted =
             |entry: &Entry| entry.action == Action::Publish || needs_lookup(entry, image_shape);
-        Self::of_entries(rule, &image_shape.table, kinds, context, wanted)
+        Self::of_entries(rule, &image_shape.table, (kinds, &image_shape.lacking), context, wanted)
     }
 
+    /// A template that uses a `lacking` column is left out, and a `where` that uses one holds.
     fn of_entries(
         rule: &Rule,
         table: &TableName,
-        kinds: &[Kind],
+        (kinds, lacking): (&[Kind], &[usize]),
         context: &Context,
         wanted: impl Fn(&Entry) -> bool,
     ) -> Result<Self, String> {
         let each = rule.each.iter().map(|values| &values[0]).collect();
         let mut scope = Scope { table, names: &rule.used, kinds, each };
-        let condition =
-            rule.condition.as_ref().map(|condition| Node::bind(condition, &scope)).transpose();
+        let wanted = |entry: &Entry| wanted(entry) && !entry.uses_any(lacking);
+        let condition = (rule.condition.as_ref())
+            .filter(|condition| !lacking.iter().any(|&column| condition.uses_column(column)));
+        let condition = condition.map(|condition| Node::bind(condition, &scope)).transpose();
         let condition = condition.map_err(|problem| format!("in `where`, {problem}"))?;
         if condition.as_ref().is_some_and(|condition| !condition.is_condition()) {
             return Err(format!("in `where`, {NOT_A_CONDITION}"));
@@ -117,9 +139,9 @@ impl Mapper {
                     wider: None,
                 };
                 if entry.action == Action::Pattern {
-                    let effect = if entry.has_members { Effect::Members } else { Effect::Delete };
-                    variant.wider =
-                        Some(Pattern { effect, ..variant.pattern(entry, context) }.into());
+                    let wider = variant.pattern(entry, context);
+                    let effect = if entry.has_members { Effect::Members } else { wider.effect };
+                    variant.wider = Some(Pattern { effect, ..wider }.into());
                 }
                 // With no literal text, only its exact value tells a constant key from others.
                 if entry.is_constant() && entry.is_bare() {
@@ -198,21 +220,18 @@ impl Mapper {
 
     /// What a purge must do for all that this could make, as far as a purge can.
     pub fn patterns(&self, rule: &Rule) -> BTreeSet<Pattern> {
-        let all = self.variants.iter().map(|variant| (variant, &rule.entries[variant.entry]));
-        let purgeable = all.filter(|(_, entry)| entry.can_be_purged());
-        purgeable.map(|(variant, entry)| variant.pattern(entry, &self.context)).collect()
+        self.patterns_of(rule, |_| true)
     }
 
-    /// The templates whose purge would also take keys that only start, or only end, like theirs.
-    pub fn open_ended<'r>(&self, rule: &'r Rule) -> BTreeSet<&'r str> {
-        let is_free = |part: &Part<Node>| match part {
-            Part::Placeholder(node) => shape::is_free_text(node, &self.context),
-            Part::Literal(_) => false,
-        };
-        let open = (self.variants.iter())
-            .filter(|it| it.target.first().into_iter().chain(it.target.last()).any(is_free));
-        let entries = open.map(|variant| &rule.entries[variant.entry]);
-        entries.filter(|it| it.can_be_purged()).map(|it| it.target.text.as_str()).collect()
+    /// The same for the templates that use one of these columns, with the messages that follow a purge.
+    pub fn patterns_using(&self, rule: &Rule, columns: &[usize]) -> BTreeSet<Pattern> {
+        self.patterns_of(rule, |entry| entry.uses_any(columns) || entry.action == Action::Publish)
+    }
+
+    fn patterns_of(&self, rule: &Rule, wanted: impl Fn(&Entry) -> bool) -> BTreeSet<Pattern> {
+        let all = self.variants.iter().map(|variant| (variant, &rule.entries[variant.entry]));
+        let purgeable = all.filter(|(_, entry)| entry.can_be_purged() && wanted(entry));
+        purgeable.map(|(variant, entry)| variant.pattern(entry, &self.context)).collect()
     }
 
     pub(super) fn rows<'a>(
@@ -255,6 +274,7 @@ impl Variant {
         };
         let argument = || of(self.argument.as_deref().unwrap_or_default(), Effect::Delete);
         let effect = match self.action {
+            Action::Pattern if entry.finds_tags => Effect::Tag { member_prefix: String::new() },
             Action::Delete | Action::Pattern => Effect::Delete,
             Action::Field => Effect::Fields(argument().into()),
             Action::Bump => Effect::Bump,

@@ -15,11 +15,14 @@ mod expression;
 mod form;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod lint;
 pub mod lookup;
 mod made;
+mod makers;
 mod mapper;
 mod overlap;
 mod parse;
+mod renames;
 mod rule;
 pub mod section;
 mod shape;
@@ -35,17 +38,24 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use self::form::{Form, Stretch};
+pub use self::lint::Flaw;
 pub use self::made::Made;
+pub use self::makers::Fit;
 pub use self::mapper::Mapper;
 pub use self::rule::Rule;
 use self::section::{BloomSection, RuleSection};
 pub use self::table::TablePattern;
 use crate::base::mistake::Mistake;
+use crate::base::time::Time;
 use crate::model::actions::Action;
 use crate::model::table_name::TableName;
 
 #[derive(Clone, Debug, Default)]
-pub struct Rules(Arc<[Arc<Rule>]>);
+pub struct Rules {
+    list: Arc<[Arc<Rule>]>,
+    /// The names of the rules that have `enabled = false`, which are not in the list.
+    disabled: Arc<[Arc<str>]>,
+}
 
 /// What a rule must know of a configured cache.
 #[derive(Clone, Debug)]
@@ -69,6 +79,7 @@ impl Rules {
                 "add a [[rule]] with a `table` and `keys`",
             ));
         }
+        let is_enabled = Vec::from_iter(rules.iter().map(|section| section.enabled != Some(false)));
         let cache_names: Vec<_> = caches.iter().map(|cache| cache.name.as_str()).collect();
         let rules = rules
             .into_iter()
@@ -91,7 +102,24 @@ impl Rules {
             }
             Ok(Arc::new(rule))
         };
-        rules.chain(blooms).map(load).collect::<Result<_, _>>().map(Self)
+        let mut list = rules.chain(blooms).map(load).collect::<Result<Vec<_>, _>>()?;
+        let mut is_enabled = is_enabled.into_iter();
+        let disabled = list.extract_if(.., |_| is_enabled.next() == Some(false));
+        Ok(Self { disabled: disabled.map(|rule| rule.name.clone()).collect(), list: list.into() })
+    }
+
+    /// The same rules, which the file has had since `time`.
+    pub fn written_at(&self, time: Time) -> Self {
+        let dated = |rule: &Arc<Rule>| Rule { written_at: Some(time), ..Rule::clone(rule) }.into();
+        self.with(self.iter().map(dated))
+    }
+
+    fn with(&self, list: impl Iterator<Item = Arc<Rule>>) -> Self {
+        Self { list: list.collect(), disabled: self.disabled.clone() }
+    }
+
+    pub fn disabled(&self) -> &[Arc<str>] {
+        &self.disabled
     }
 
     /// These rules, sharing with `older` those that are written alike. Then identity tells change.
@@ -99,7 +127,7 @@ impl Rules {
         let older: HashMap<_, _> = older.iter().map(|rule| (&rule.name, rule)).collect();
         let unchanged =
             |rule: &Rule| older.get(&rule.name).copied().filter(|old| old.is_written_as(rule));
-        self.iter().map(|rule| unchanged(rule).unwrap_or(rule).clone()).collect()
+        self.with(self.iter().map(|rule| unchanged(rule).unwrap_or(rule).clone()))
     }
 
     /// Makes rules again from their `saved` forms, for those of their caches that are still there.
@@ -109,9 +137,10 @@ impl Rules {
     ) -> Self {
         let names: Vec<_> = caches.iter().map(|cache| cache.name.as_str()).collect();
         let revive = |saved: &Arc<str>| {
-            let mut section: RuleSection = serde_json::from_str(saved).ok()?;
+            let (mut section, renames) = renames::read_saved(saved)?;
             section.caches.as_mut()?.retain(|name| names.contains(&name.as_str()));
-            Rule::new(section, &names).and_then(|rule| fit(rule, caches)).ok().map(Arc::new)
+            let rule = Rule::new(section, &names).and_then(|rule| fit(rule, caches)).ok()?;
+            Some(Arc::new(rule).following(&renames))
         };
         saved.into_iter().filter_map(revive).collect()
     }
@@ -122,12 +151,25 @@ impl Rules {
         earlier.for_caches().filter(|rule| !kept.contains(&rule.saved)).cloned().collect()
     }
 
+    /// Those among these rules that have taken the place of an `earlier` one: the rule of the same
+    /// name or, if that name is gone, each that shares a table or the start of a key with it.
+    pub fn successors_of<'a>(&'a self, earlier: &'a Rule) -> impl Iterator<Item = &'a Arc<Rule>> {
+        let namesake = self.named(&earlier.name);
+        let is_gone = namesake.is_none() && !self.disabled.contains(&earlier.name);
+        let alike = self.for_caches().filter(move |rule| is_gone && rule.resembles(earlier));
+        namesake.into_iter().chain(alike)
+    }
+
+    pub fn without(&self, others: &Self) -> Self {
+        self.with(self.iter().filter(|rule| !others.has(rule)).cloned())
+    }
+
     pub fn and(&self, more: &Self) -> Self {
-        self.iter().chain(more.iter()).cloned().collect()
+        self.with(self.iter().chain(more.iter()).cloned())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.list.is_empty()
     }
 
     pub fn has(&self, rule: &Arc<Rule>) -> bool {
@@ -140,7 +182,7 @@ impl Rules {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.0.iter()
+        self.list.iter()
     }
 
     pub fn named(&self, name: &str) -> Option<&Arc<Rule>> {
@@ -159,7 +201,9 @@ impl Rules {
 /// Refuses a rule that asks one of its caches for what that cannot do.
 fn fit(rule: Rule, caches: &[TargetCache]) -> Result<Rule, Mistake> {
     let unfit = rule.caches.iter().map(|id| &caches[id.0]).find_map(|cache| {
-        Some((cache, rule.templates().find(|(action, _)| cache.cannot_do.contains(action))?.0))
+        let mut needed =
+            rule.entries.iter().map(|it| if it.finds_tags { Action::Tag } else { it.action });
+        Some((cache, needed.find(|action| cache.cannot_do.contains(action))?))
     });
     let Some((cache, action)) = unfit else { return Ok(rule) };
     Err(Mistake::new(
@@ -172,6 +216,6 @@ fn fit(rule: Rule, caches: &[TargetCache]) -> Result<Rule, Mistake> {
 /// Some of a configuration's rules.
 impl FromIterator<Arc<Rule>> for Rules {
     fn from_iter<I: IntoIterator<Item = Arc<Rule>>>(rules: I) -> Self {
-        Self(rules.into_iter().collect())
+        Self { list: rules.into_iter().collect(), disabled: Arc::default() }
     }
 }

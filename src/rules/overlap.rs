@@ -19,7 +19,7 @@ impl Rules {
             .map(|entry| (entry, outline(entry)))
             .collect();
         let mut taken = Vec::new();
-        for entry in rule.entries.iter().filter(|_| !lasting.is_empty()) {
+        for entry in rule.entries.iter().filter(|entry| !lasting.is_empty() && !entry.finds_tags) {
             let own = outline(entry);
             let glob = (glob::pieces(own.as_bytes()).filter(|_| entry.action == Action::Pattern))
                 .and_then(|pieces| Matcher::new([&Pattern::of(pieces, Effect::Delete)]).ok());

@@ -11,14 +11,17 @@ use super::section::{ExampleSection, OnUnknown, Operation, RuleSection, Scalar};
 use super::table::TablePattern;
 use super::template::{self, Part, Template};
 use crate::base::mistake::Mistake;
+use crate::base::time::Time;
 use crate::model::actions::Action;
 use crate::model::ids::CacheId;
 use crate::model::table_name::TableName;
 use crate::model::work::RuleId;
 
 const MAX_KEYS_PER_ROW: usize = 10_000;
+/// Those of all the `each` variables together, used or not.
+const MAX_VALUES: usize = 10 * MAX_KEYS_PER_ROW;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rule {
     pub name: Arc<str>,
     pub tables: Vec<TablePattern>,
@@ -28,6 +31,8 @@ pub struct Rule {
     pub used: Vec<String>,
     /// With `Some`, an update counts only if one of these or of `used` changed.
     pub watched: Option<Vec<String>>,
+    /// An update does not count for these, unless they are also among `used`.
+    pub ignored: Vec<String>,
     /// `None` purges too, but `check` then objects to anything that would purge again and again.
     pub on_unknown: Option<OnUnknown>,
     /// With `Some`, this stands for a `[[bloom]]` section and has no caches.
@@ -35,6 +40,10 @@ pub struct Rule {
     pub lookup: Option<Lookup>,
     /// Its section as JSON, without its examples, from which a later process can make it again.
     pub saved: Arc<str>,
+    /// Since when the file has had this version, which may have missed changes since then.
+    pub written_at: Option<Time>,
+    /// For a rule that follows renamed columns: the version that the file has.
+    pub(super) original: Option<Arc<Rule>>,
     pub(super) condition: Option<Expression>,
     pub(super) each: Vec<Vec<Scalar>>,
     pub(super) entries: Vec<Entry>,
@@ -43,7 +52,8 @@ pub struct Rule {
 
 impl Rule {
     pub(super) fn new(mut section: RuleSection, caches: &[&str]) -> Result<Self, Mistake> {
-        if let [only] = caches {
+        // A section with several prefixes is several caches of one name.
+        if let Some(only) = caches.first().filter(|first| caches.iter().all(|it| it == *first)) {
             section.caches.get_or_insert_with(|| vec![only.to_string()]);
         }
         let saved = serde_json::to_string(&section).expect("every field has a JSON form").into();
@@ -67,8 +77,13 @@ impl Rule {
                 "keep to the expressions that docs/rules.md lists; a literal brace is doubled",
             )
         };
-        let mut names = Names::default();
-        for (variable, values) in &section.each {
+        if section.columns.is_some() && !section.ignore_columns.is_empty() {
+            let fix = "keep `ignore_columns`, under which a new column is watched too";
+            return Err(Mistake::new("ignore_columns", "`columns` is set too", fix));
+        }
+        let (mut names, mut each) = (Names::default(), Vec::new());
+        for (variable, values) in std::mem::take(&mut section.each) {
+            let values = values.into_list(MAX_KEYS_PER_ROW + 1);
             if values.is_empty() || ["schema", "table"].contains(&variable.to_lowercase().as_str())
             {
                 let fix = "give it at least one value, and a name other than schema or table";
@@ -78,7 +93,12 @@ impl Rule {
                     fix,
                 ));
             }
-            names.variables.push(variable.clone());
+            names.variables.push(variable);
+            each.push(values);
+            if each.iter().map(Vec::len).sum::<usize>() > MAX_VALUES {
+                let problem = format!("its variables have more than {MAX_VALUES} values");
+                return Err(Mistake::new("each", problem, "list fewer values"));
+            }
         }
         let entries = Entry::all(&section, |setting, text| {
             Template::parse(text, &mut names).map_err(|error| syntax(setting, text, error))
@@ -109,7 +129,7 @@ impl Rule {
         let responses = [("purge", OnUnknown::Purge), ("alert", OnUnknown::Alert)];
         let rule = Self {
             tables: list("table", section.table, |setting, text| {
-                let fix = "write \"schema.table\"; either part may be a glob, or be in backticks";
+                let fix = "write \"schema.table\", or end the source's url in /schema; either part may be a glob, or be in backticks";
                 TablePattern::parse(text).map_err(|problem| {
                     Mistake::new(setting, format!("\"{text:.200}\": {problem}"), fix)
                 })
@@ -128,9 +148,12 @@ impl Rule {
             name: name.into(),
             used: names.columns,
             watched: section.columns,
+            ignored: section.ignore_columns,
+            written_at: None,
+            original: None,
             bloom: None,
             condition,
-            each: section.each.into_values().collect(),
+            each,
             entries,
             lookup,
             saved,
@@ -157,9 +180,30 @@ impl Rule {
         self.tables.iter().any(|pattern| pattern.matches(table, ignores_case))
     }
 
-    /// Every column that the table, or else the lookup, must have.
+    pub(super) fn resembles(&self, other: &Self) -> bool {
+        let is_others =
+            |own: &TablePattern| other.tables.iter().any(|it| it.to_string() == own.to_string());
+        self.tables.iter().any(is_others) || self.shares_a_key_start_with(other)
+    }
+
+    pub fn shares_a_key_start_with(&self, other: &Self) -> bool {
+        self.key_starts().any(|own| other.key_starts().any(|theirs| theirs == own))
+    }
+
+    /// Every column that it names, which the table or else the lookup should have.
     pub fn columns(&self) -> impl Iterator<Item = &String> {
-        self.used.iter().chain(self.watched.iter().flatten())
+        self.used.iter().chain(self.watched.iter().flatten()).chain(&self.ignored)
+    }
+
+    /// Whether it acts on an update of this column.
+    pub fn watches(&self, column: &str) -> bool {
+        let has =
+            |list: &[String]| list.iter().any(|it| it.to_lowercase() == column.to_lowercase());
+        has(&self.used) || self.watched.as_deref().map_or(!has(&self.ignored), has)
+    }
+
+    pub fn watches_every_column(&self) -> bool {
+        self.watched.is_none() && self.ignored.is_empty()
     }
 
     pub fn purges(&self) -> bool {
@@ -179,6 +223,10 @@ impl Rule {
     /// Whether it has a tag that is the only way to that tag's members.
     pub fn relies_on_tags(&self) -> bool {
         self.entries.iter().any(|entry| entry.action == Action::Tag && !entry.has_members)
+    }
+
+    pub fn has_patterns(&self) -> bool {
+        self.entries.iter().any(|entry| entry.action == Action::Pattern && !entry.has_members)
     }
 
     /// Each action with its key, glob or channel, as they were written.
@@ -235,7 +283,7 @@ impl Rule {
         after.flat_map(|(_, columns)| columns).collect()
     }
 
-    fn is_parameter(&self, column: usize) -> bool {
+    pub fn is_parameter(&self, column: usize) -> bool {
         self.lookup.as_ref().is_some_and(|lookup| lookup.parameters.contains(&column))
     }
 
@@ -285,17 +333,17 @@ fn choose<T: Copy>(setting: String, word: &str, choices: &[(&str, T)]) -> Result
 }
 
 fn cache_indexes(named: Option<Vec<String>>, caches: &[&str]) -> Result<Arc<[CacheId]>, Mistake> {
+    let mut sections = caches.to_vec();
+    sections.dedup();
     let Some(named) = named else {
-        if caches.len() > 1 {
+        if sections.len() > 1 {
             let fix =
-                format!("set `caches` to those that hold this rule's keys, out of {caches:?}");
+                format!("set `caches` to those that hold this rule's keys, out of {sections:?}");
             return Err(Mistake::new("caches", "there are several caches", fix));
         }
         return Ok([CacheId(0)].into());
     };
-    let choices: Vec<_> = caches.iter().copied().zip((0..).map(CacheId)).collect();
-    let mut indexes = list("caches", named, |setting, name| choose(setting, name, &choices))?;
-    indexes.sort_unstable();
-    indexes.dedup();
-    Ok(indexes.into())
+    let choices = Vec::from_iter(sections.into_iter().map(|name| (name, name)));
+    let chosen = list("caches", named, |setting, name| choose(setting, name, &choices))?;
+    Ok(CacheId::each(caches).filter(|(_, name)| chosen.contains(name)).map(|(id, _)| id).collect())
 }

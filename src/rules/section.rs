@@ -1,26 +1,33 @@
 //! The `[[rule]]` and `[[bloom]]` sections as the user wrote them, before they are validated.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::table::in_schema;
 use crate::base::list::List;
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] section")]
 pub struct RuleSection {
     pub name: Option<String>,
+    #[serde(default, skip_serializing)]
+    pub enabled: Option<bool>,
     #[serde(deserialize_with = "list_or_one")]
     pub table: Vec<String>,
     pub caches: Option<Vec<String>>,
     pub on: Option<Vec<String>>,
     /// Updates count only if one of these, or a column that the rule uses, changed.
     pub columns: Option<Vec<String>>,
+    /// Updates count unless they change only these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore_columns: Vec<String>,
     #[serde(rename = "where")]
     pub condition: Option<String>,
     #[serde(default)]
-    pub each: BTreeMap<String, Vec<Scalar>>,
+    pub each: BTreeMap<String, Values>,
     pub on_unknown: Option<String>,
     #[serde(default)]
     pub keys: Vec<String>,
@@ -32,6 +39,9 @@ pub struct RuleSection {
     pub tags: Vec<TagSection>,
     #[serde(default)]
     pub patterns: Vec<String>,
+    /// Globs for tags, where a row cannot tell their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tag_patterns: Vec<String>,
     #[serde(default)]
     pub publish: Vec<PublishSection>,
     /// A SELECT whose result columns the templates may use.
@@ -97,6 +107,26 @@ pub enum OnUnknown {
     Alert,
 }
 
+/// What one `each` variable stands for.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(
+    untagged,
+    expecting = "expected a list of integers or strings, or a range such as { from = 1, to = 50 }"
+)]
+pub enum Values {
+    List(Vec<Scalar>),
+    Range(Range),
+}
+
+/// It includes both ends.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Range {
+    from: i64,
+    to: i64,
+    step: Option<NonZeroUsize>,
+}
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(untagged, expecting = "expected an integer or a string")]
 pub enum Scalar {
@@ -125,6 +155,45 @@ pub enum ExampleValue {
     Float(f64),
     Text(String),
     Bytes { hex: String },
+}
+
+impl Operation {
+    pub fn statement(self) -> &'static str {
+        ["INSERT", "UPDATE", "DELETE"][self as usize]
+    }
+}
+
+impl RuleSection {
+    /// Gives the source's schema, if it has one, to each table that names none.
+    pub fn put_in_schema(&mut self, schema: &str) {
+        let written = self.table.join(",");
+        self.table.iter_mut().for_each(|table| *table = in_schema(table, schema));
+        // The rule keeps one name in every environment.
+        if self.table.join(",") != written {
+            self.name.get_or_insert(written);
+        }
+        let examples = self.example.iter_mut().flat_map(|example| &mut example.table);
+        examples.for_each(|table| *table = in_schema(table, schema));
+    }
+}
+
+impl BloomSection {
+    pub fn put_in_schema(&mut self, schema: &str) {
+        self.table.iter_mut().for_each(|table| *table = in_schema(table, schema));
+    }
+}
+
+impl Values {
+    /// A range is cut off after `most` values, so that a vast one costs nothing.
+    pub fn into_list(self, most: usize) -> Vec<Scalar> {
+        match self {
+            Self::List(values) => values,
+            Self::Range(Range { from, to, step }) => {
+                let numbers = (from..=to).step_by(step.map_or(1, usize::from));
+                numbers.take(most).map(Scalar::Integer).collect()
+            }
+        }
+    }
 }
 
 fn list_or_one<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {

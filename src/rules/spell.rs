@@ -5,9 +5,9 @@ use super::parse::Names;
 use super::template::Template;
 use crate::model::table_name::TableName;
 
-/// Text for a template, outside any placeholder.
+/// Text for a template, outside any placeholder. A bare star would be taken for a misplaced glob.
 pub fn literal(text: &str) -> String {
-    text.replace('{', "{{").replace('}', "}}")
+    text.replace('{', "{{").replace('}', "}}").replace('*', "{'*'}")
 }
 
 /// A column for a placeholder, in backticks only if it needs them.

@@ -50,6 +50,16 @@ impl TablePattern {
     }
 }
 
+/// `table` with `schema` before it, if it names none itself.
+pub fn in_schema(table: &str, schema: &str) -> String {
+    let is_bare = table.len() <= MAX_LENGTH
+        && NamePattern::parse(table.trim()).is_ok_and(|(_, rest)| rest.is_empty());
+    match is_bare && !schema.is_empty() {
+        true => format!("`{schema}`.{}", table.trim()),
+        false => table.into(),
+    }
+}
+
 impl NamePattern {
     /// Reads one part, and returns what follows it. Between backticks nothing is special.
     fn parse(text: &str) -> Result<(Self, &str), String> {

@@ -5,13 +5,13 @@ use super::parse::{Names, Parser, SyntaxError};
 
 const MAX_LENGTH: usize = 16 * 1024;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Template {
     pub text: String,
     pub parts: Vec<Part<Expression>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Part<T> {
     Literal(String),
     Placeholder(T),

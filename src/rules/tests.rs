@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use md5::{Digest, Md5};
 use proptest::prelude::*;
 
-use super::section::{RuleSection, Scalar};
+use super::section::{RuleSection, Scalar, Values};
 use super::{Made, Mapper, Rule, Rules, TablePattern};
 use crate::model::actions::Action;
 use crate::model::collation::Collation;
@@ -123,7 +123,8 @@ fn input_past_the_limits_is_refused_without_a_deep_recursion() {
     assert!(rule(&"k".repeat(20_000)).unwrap_err().contains("longer"));
 
     let each = BTreeMap::from(
-        ["a", "b", "c"].map(|name| (name.to_owned(), (0..30).map(Scalar::Integer).collect())),
+        ["a", "b", "c"]
+            .map(|name| (name.to_owned(), Values::List((0..30).map(Scalar::Integer).collect()))),
     );
     let section = RuleSection {
         table: vec!["shop.t".into()],

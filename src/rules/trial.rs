@@ -59,7 +59,8 @@ impl Rule {
             if !self.on.contains(&Operation::Update) {
                 return Ok(Verdict::Ignored("`on` leaves out updates"));
             }
-            if self.watched.is_some() && !self.columns().any(changed) {
+            if !self.watches_every_column() && !old.keys().any(|it| self.watches(it) && changed(it))
+            {
                 return Ok(Verdict::Ignored("none of the columns that it watches has changed"));
             }
         }

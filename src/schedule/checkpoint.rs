@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::absent::{AbsentCaches, Legacy};
 use super::cache::purges::PurgeOrigin;
 pub use super::cache::restores::{Master, Repeat, Repeats, ServerRecord};
+use super::source::edits::CatchUp;
 use super::source::frontiers::Scope;
 use super::source::lasting::LastingProblems;
 use super::source::used_rules::UsedRules;
@@ -45,6 +46,8 @@ pub struct Checkpoint {
     pub problems: Vec<Lasting>,
     pub witness: Witness,
     pub rules: SavedRules,
+    /// By name, where each disabled rule stopped.
+    pub disabled: BTreeMap<Arc<str>, Frontier>,
     /// The subjects of the leader's broken rules and refused logins, which a standby need not do better.
     /// The daemon fills this in.
     pub failing: BTreeSet<String>,
@@ -111,6 +114,8 @@ pub struct SavedReplay {
     pub from: Frontier,
     /// The name of the only cache that needs it.
     pub cache: Option<String>,
+    /// The only rules that need it.
+    pub rules: Option<SavedRules>,
     pub owed_since: Time,
 }
 
@@ -141,6 +146,7 @@ impl Checkpoint {
                 Scope::One(cache) => Some(name(cache)),
                 Scope::All => None,
             },
+            rules: replay.catch_up.as_ref().map(|it| it.rules.clone()),
             owed_since: replay.owed_since,
         });
         let is_all_settled = source.stream.first_live.is_some() && source.is_settled();
@@ -162,6 +168,7 @@ impl Checkpoint {
             problems: source.lasting.iter().cloned().collect(),
             witness: source.witness.clone(),
             rules: source.used_rules.all.clone(),
+            disabled: source.edits.disabled.clone(),
         })
     }
 
@@ -185,6 +192,7 @@ impl Checkpoint {
             problems,
             witness,
             rules,
+            disabled,
             deployment: _,
             failing: _,
         } = self;
@@ -193,6 +201,11 @@ impl Checkpoint {
         let (start, now) = (bookmark.frontier(), turn.now);
 
         source.ledger.reach(bookmark.clone());
+        if bookmark.as_of != Time(0) {
+            source.edits.note_place(&bookmark, bookmark.as_of);
+        }
+        source.edits.disabled =
+            disabled.into_iter().map(|(name, from)| (name, from.earlier(&start))).collect();
         (source.stream.latest, source.stream.also_read) = (Some(bookmark), also_read);
         (source.used_rules, source.lasting) =
             (UsedRules::new(rules), LastingProblems::new(problems));
@@ -201,7 +214,13 @@ impl Checkpoint {
             source.open_unmarked(place.no_later_than(&start), now);
         }
         for replay in replays.iter().filter(|replay| replay.cache.is_none()) {
-            source.request_replay(&replay.from.earlier(&start), Scope::All, replay.owed_since);
+            let (from, since) = (replay.from.earlier(&start), replay.owed_since);
+            match replay.rules.clone().map(|rules| CatchUp { rules, notes: None }) {
+                Some(catch_up) => {
+                    source.replays.catch_up(&from, catch_up, &mut source.frontiers, since)
+                }
+                None => source.request_replay(&from, Scope::All, since),
+            }
         }
         for (address, SavedReplica { had, left_out_from }) in replicas {
             let from = left_out_from.map(|from| from.earlier(&start));

@@ -2,7 +2,7 @@
 //!
 //! Its batches are owed like any others. This only keeps track of which they are.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Schedule;
@@ -31,7 +31,7 @@ pub enum ErrandInput {
     /// Nobody waits for it any more. Its deletes stay owed, and its purges do not.
     Ended,
     /// A command has done this while there was no leader.
-    DoneElsewhere(Outline, Option<Purge>),
+    DoneElsewhere(Outline, Vec<Purge>),
 }
 
 pub struct Errand {
@@ -41,7 +41,8 @@ pub struct Errand {
     /// Once all is read: the first batch after its own.
     end: Option<BatchId>,
     /// Each rule with a reason why some of its keys are unknown, and whether a purge takes them.
-    pub unknown: BTreeSet<(Arc<str>, Reason, bool)>,
+    /// The text is the first such cause.
+    pub unknown: BTreeMap<(Arc<str>, Reason, bool), String>,
 }
 
 impl Errand {
@@ -54,7 +55,11 @@ impl Errand {
     }
 
     pub(super) fn hear_of(&mut self, work: &Work) {
-        self.unknown.extend(work.unknown.iter().map(|it| (it.rule.clone(), it.reason, it.purged)));
+        for it in &work.unknown {
+            self.unknown
+                .entry((it.rule.clone(), it.reason, it.purged))
+                .or_insert_with(|| it.cause());
+        }
     }
 }
 
@@ -74,7 +79,7 @@ impl Schedule {
                 self.caches.iter_mut().for_each(|cache| cache.purges.forget_errand());
                 self.errand = None
             }
-            ErrandInput::DoneElsewhere(outline, purge) => self.remember(outline, purge),
+            ErrandInput::DoneElsewhere(outline, purges) => self.remember(outline, &purges),
         }
     }
 
@@ -95,17 +100,20 @@ impl Schedule {
     }
 
     /// Makes it a repeat. If the cache has gone back already, it may have been undone already.
-    fn remember(&mut self, Outline { caches, from }: Outline, purge: Option<Purge>) {
+    fn remember(&mut self, Outline { caches, from }: Outline, purges: &[Purge]) {
         let (source, now) = (&mut self.source, self.turn.now);
         for &id in caches.iter() {
             let cache = &mut self.caches[id];
-            let purge = purge.as_ref().map(|it| (it.rule.clone(), BTreeSet::clone(&it.patterns)));
+            let purges = purges
+                .iter()
+                .filter(|it| it.caches.contains(&id))
+                .map(|it| (it.rule.clone(), BTreeSet::clone(&it.patterns)));
             if cache.restores.has_seen_loss {
                 let read = source.stream.frontier().unwrap_or(Frontier::Unknown);
-                purge.into_iter().for_each(|purge| cache.repeat(purge, &read, source, now));
+                purges.for_each(|purge| cache.repeat(purge, &read, source, now));
                 from.iter().for_each(|from| source.request_replay(from, Scope::One(id), now));
             } else {
-                purge.into_iter().for_each(|purge| cache.restores.repeats.add_purge(purge, now));
+                purges.for_each(|purge| cache.restores.repeats.add_purge(purge, now));
                 from.iter().for_each(|from| cache.restores.hold_back(from, now));
             }
         }

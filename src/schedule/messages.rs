@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ErrandInput, Found, Look, ParkedWork, SavedRules, Scan, Stamp};
+use super::{ErrandInput, Found, Look, ParkedWork, RuleSet, SavedRules, Scan, Stamp};
 use crate::base::time::Time;
 use crate::model::actions::Actions;
 use crate::model::applied::{PrimaryState, ReplicaState};
@@ -93,7 +93,7 @@ pub enum Input {
     Connected {
         end: RequiredPosition,
         new_history: bool,
-        rules: SavedRules,
+        rules: RuleSet,
     },
     Read(Box<Batch>),
     /// A risk that one event has shown.
@@ -179,6 +179,8 @@ pub enum Command {
         from: Frontier,
         notes: Arc<Notes>,
         rules: SavedRules,
+        /// With `Some`, these take the place of the running rules.
+        only: Option<SavedRules>,
     },
 }
 
@@ -205,6 +207,8 @@ pub enum Notice {
     ParkedStranded,
     /// Second deletes did not fit in memory while they waited, and are read from the binlog again.
     Deferred,
+    /// New rules are given the changes that they have missed.
+    CatchingUp,
     Unknown(Unknown),
 }
 

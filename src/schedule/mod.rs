@@ -21,6 +21,7 @@ mod cache;
 pub mod checkpoint;
 mod errand;
 mod messages;
+mod owed;
 mod parking;
 mod report;
 mod room;
@@ -43,10 +44,12 @@ pub use self::messages::{
     CachePlace, Command, Delete, DeleteOutcome, DeleteTicket, Delivery, Flow, Input, LookupTicket,
     MarkChange, Notice, ParkTicket, Pass, ScheduledCache, Settings, Turn,
 };
+pub use self::owed::{Owed, OwedWork, Wait};
 pub use self::parking::{Gated, ParkedWork};
 use self::parking::{Parking, Parts};
 pub use self::report::{CacheReport, Report};
 use self::source::SourceSchedule;
+pub use self::source::edits::RuleSet;
 use self::source::frontiers::Scope;
 pub use self::source::lookups::Found;
 pub use self::source::used_rules::SavedRules;
@@ -96,7 +99,7 @@ impl Schedule {
         let Self { source, caches, parking, turn, .. } = self;
         match input {
             Input::Connected { end, new_history, rules } => {
-                source.connected(end, new_history, rules, now)
+                source.connected(end, new_history, rules, turn)
             }
             Input::Read(batch) => self.read(*batch),
             Input::Warned(problem) => source.lasting.warn(problem),
@@ -139,7 +142,7 @@ impl Schedule {
             }
             self.owe(work, &before, origin, false);
         }
-        self.source.reach(batch);
+        self.source.reach(batch, self.turn.now);
         for cache in &mut self.caches {
             cache.look_again(&mut self.source, &mut self.turn);
         }

@@ -73,15 +73,14 @@ impl Sifter {
             let rule = Rules::revive([&id.0], &self.caches).iter().next().cloned();
             let context = context::of(&self.source, &mut reader.catalogue).await?;
             let sieve = rule.zip(reader.describe(&id.1).await?).and_then(|(rule, layout)| {
-                let places =
-                    rule.used.iter().map(|name| layout.place(name)).collect::<Option<Vec<_>>>()?;
                 let kind = |name: &str| Some(layout.kinds[layout.place(name)?].clone());
-                let mut forms = Form::all(&rule, &layout.name, &context, kind)?;
+                let mut forms = Form::as_far_as_known(&rule, &layout.name, &context, kind)?;
                 forms.retain(|it| {
                     it.action == Action::Delete && it.names_one_row(&rule, &layout.table)
                 });
                 let with_path = |form: Form| {
-                    let path = layout.path(&Vec::from_iter(form.told.iter().map(|&it| places[it])));
+                    let places = form.told.iter().map(|&it| layout.place(&rule.used[it]));
+                    let path = layout.path(&places.collect::<Option<Vec<_>>>()?);
                     Some((form, path?))
                 };
                 let forms = forms.into_iter().map(with_path).collect::<Option<_>>()?;

@@ -104,7 +104,7 @@ impl Metrics {
             ),
             registry,
         };
-        for cause in ["broker", "cache", "replica", "memory"] {
+        for cause in ["broker", "cache", "replica", "memory", "rules"] {
             metrics.replays.with_label_values(&[cause]);
         }
         metrics.start_at_zero(config, &config.rules);

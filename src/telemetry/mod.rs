@@ -7,5 +7,5 @@ pub mod logs;
 mod metrics;
 mod page;
 
-pub use self::key::{KeyReport, PastAction, RecentActions};
+pub use self::key::{KeyInCache, KeyReport, Maker, PastAction, ProblemInBrief, RecentActions};
 pub use self::metrics::Metrics;

@@ -121,3 +121,24 @@ fn a_standby_passes_claims_to_the_leader_which_confirms_none_after_a_pause() {
     standby.wait_until_sure();
     assert!(Claim::take(&standby, "user:3", LONG).confirm());
 }
+
+#[test]
+fn an_audits_repair_voids_the_claim_on_a_stale_key() {
+    let mut rig = Rig::new(&[]);
+    rig.mysql.run(&format!(
+        "INSERT INTO shop.users SELECT n + 10, NULL, MD5(n) FROM {}",
+        rig::numbers(2)
+    ));
+    for row in rig
+        .mysql
+        .run("SELECT CONCAT('user:', id), JSON_OBJECT('id', id, 'name', name) FROM shop.users")
+    {
+        let [key, value] = [0, 1].map(|index| row[index].clone().unwrap());
+        redis::cmd("SET").arg(key).arg(value).exec(&mut rig.redis.connection()).unwrap();
+    }
+    rig.daemon.start().wait_until_sure();
+    rig.mysql.run("SET sql_log_bin = 0; UPDATE shop.users SET name = MD5('other') WHERE id = 20");
+    let [stale, fresh] = ["user:20", "user:21"].map(|key| Claim::take(&rig.daemon, key, LONG));
+    rig.daemon.cli(&["audit", "--repair"]).expect(1, &["repaired   user:20"]);
+    assert_eq!([stale.confirm(), rig.redis.has("user:20"), fresh.confirm()], [false, false, true]);
+}

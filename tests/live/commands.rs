@@ -3,6 +3,7 @@
 mod errands;
 mod explain;
 mod init;
+mod previews;
 mod replay;
 
 use crate::rig::{Rig, USERS};
@@ -41,6 +42,24 @@ fn status_says_when_no_daemon_answers() {
     let daemon = without_servers(USERS);
     daemon.cli(&["status"]).expect(1, &["no binsweep answers", &daemon.http.address(), "fix:"]);
     daemon.cli(&["status", "--address", "http://x/"]).expect(2, &["a host and a port"]);
+}
+
+#[test]
+fn a_secret_is_needed_only_by_a_command_that_uses_it() {
+    let mut rig = Rig::new(&[]);
+    rig.daemon.start().wait_until_sure();
+    rig.daemon.set("store.username", "app").set("store.password_file", "absent");
+    rig.daemon.cli(&["purge", "users"]).expect(0, &[]);
+    rig.daemon.set("source.password_file", "absent").set("cache.main.tls.ca_file", "absent.pem");
+    for command in
+        [&["check", "--offline"][..], &["status"], &["grants"], &["explain", "--key", "user:1"]]
+    {
+        assert_eq!(rig.daemon.cli(command).expect(0, &[]).stderr, "");
+    }
+    rig.daemon.cli(&["purge", "users"]).expect(1, &["cannot read absent"]);
+    for command in ["check", "run"] {
+        rig.daemon.cli(&[command]).expect(2, &["cannot read absent", "name a readable file"]);
+    }
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod django;
 mod fairness;
 mod faults;
 mod instances;
+mod migrations;
 mod operating;
 mod parking;
 mod purging;

@@ -53,7 +53,7 @@ fn a_bad_file_leaves_the_old_rules_running_and_shows_until_it_is_put_right() {
         (format!("{NAMES}oops"), "not valid TOML"),
         (format!("{NAMES}[[rule.example]]\nrow = {{ id = 1 }}\nkeys = ['x']"), "example 1"),
         (format!("{NAMES}caches = ['main']\n[cache.more]\nurl = 'redis://more'"), "restart"),
-        (orders.into(), "there is no table shop.orders"),
+        (NAMES.replace("{id}", "{date(id)}"), "needs a date"),
     ] {
         rig.write_rules(&rules);
         rig.daemon.process().signal("HUP");

@@ -37,12 +37,17 @@ fn a_misspelt_table_keeps_a_standby_unready_until_there_is_no_leader() {
     wait_until("it leads", || fit.leads());
     assert!(!is_ready(&standby));
     fit.stop();
-    standby.wait_ready().wait_for_problem("rule_broken");
-    standby.cli(&["status"]).expect(1, &["usres"]);
+    standby.wait_ready().wait_for_problem("rule_waiting");
+    standby.cli(&["status"]).expect(0, &["usres", "its earlier version goes on"]);
 
-    // The same mistake as the leader's stops nothing, and neither does its correction.
-    standby.twin().start();
+    // Its correction stops nothing, and neither does a rule that is broken on the leader too.
     rig.daemon.start();
+    standby.stop();
+    wait_until("it leads", || rig.daemon.leads());
+    rig.settle();
+    rig.mysql.run("DROP TABLE shop.users");
+    rig.daemon.wait_for_problem("rule_broken");
+    rig.daemon.twin().start();
 }
 
 #[test]

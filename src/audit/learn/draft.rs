@@ -11,7 +11,7 @@ use crate::model::context::Context;
 use crate::model::dialect::Dialect;
 use crate::model::table::Table;
 use crate::model::table_name::TableName;
-use crate::rules::section::{FieldSection, RuleSection, Scalar, TagSection};
+use crate::rules::section::{FieldSection, RuleSection, Scalar, TagSection, Values};
 use crate::rules::{Form, Rule, Rules, TargetCache, spell};
 use crate::source::binlog::cascade::{self, Cause};
 use crate::source::binlog::fallout::purging_column;
@@ -37,6 +37,8 @@ pub struct RuleDraft {
     pub tags: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub patterns: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tag_patterns: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub columns: Vec<String>,
     #[serde(rename = "where", skip_serializing_if = "Option::is_none")]
@@ -66,6 +68,7 @@ impl RuleDraft {
             fields,
             tags,
             patterns,
+            tag_patterns: Vec::new(),
             columns,
             condition,
             each,
@@ -83,12 +86,17 @@ impl RuleDraft {
 
     pub fn templates(&mut self) -> impl Iterator<Item = &mut String> {
         let hashes = self.fields.iter_mut().map(|it| &mut it.key);
-        self.keys.iter_mut().chain(hashes).chain(&mut self.tags).chain(&mut self.patterns)
+        self.keys
+            .iter_mut()
+            .chain(hashes)
+            .chain(&mut self.tags)
+            .chain(&mut self.patterns)
+            .chain(&mut self.tag_patterns)
     }
 
     pub fn rule(&self) -> Option<Arc<Rule>> {
         let each = self.each.iter().map(|(name, values)| {
-            (name.clone(), values.iter().cloned().map(Scalar::Text).collect())
+            (name.clone(), Values::List(values.iter().cloned().map(Scalar::Text).collect()))
         });
         let (keys, fields, lookup) = (self.keys.clone(), self.fields.clone(), self.lookup.clone());
         let tag = |key: &String| TagSection {
@@ -103,6 +111,7 @@ impl RuleDraft {
             lookup,
             tags: self.tags.iter().map(tag).collect(),
             patterns: self.patterns.clone(),
+            tag_patterns: self.tag_patterns.clone(),
             columns: (!self.columns.is_empty()).then(|| self.columns.clone()),
             condition: self.condition.clone(),
             each: each.collect(),
@@ -203,6 +212,7 @@ impl RuleDraft {
             add_new(&mut own.fields, draft.fields);
             add_new(&mut own.tags, draft.tags);
             add_new(&mut own.patterns, draft.patterns);
+            add_new(&mut own.tag_patterns, draft.tag_patterns);
             add_new(&mut own.evidence, draft.evidence);
         }
         merged.into_values().collect()
@@ -240,6 +250,10 @@ impl RuleDraft {
             ("fields", (!self.fields.is_empty()).then(|| list(fields.collect()))),
             ("tags", (!self.tags.is_empty()).then(|| list(tags.collect()))),
             ("patterns", (!self.patterns.is_empty()).then(|| list(strings(&self.patterns)))),
+            (
+                "tag_patterns",
+                (!self.tag_patterns.is_empty()).then(|| list(strings(&self.tag_patterns))),
+            ),
         ];
         let lines =
             settings.into_iter().filter_map(|(name, value)| Some(format!("\n{name} = {}", value?)));

@@ -105,6 +105,10 @@ impl Redis {
         Ok(measures)
     }
 
+    pub(in crate::cache) async fn has(&self, key: &[u8]) -> Result<Option<bool>, Error> {
+        Ok(self.ask_each(&[self.request("EXISTS", key)]).await?.remove(0))
+    }
+
     pub(in crate::cache) async fn fields(
         &self,
         key: &[u8],

@@ -1,6 +1,7 @@
 //! `binsweep audit`
 
 mod outcome;
+mod repair;
 
 use std::collections::BTreeSet;
 use std::io::IsTerminal;
@@ -80,7 +81,10 @@ impl Audit {
                 board: std::mem::take(&mut shared.0.lock()),
             });
         }
-        outcome::report_all(&outcomes, json)
+        drop(shadow);
+        let repaired = if self.repair { repair::all(&config, &mut outcomes).await } else { Ok(()) };
+        let reported = outcome::report_all(&outcomes, json);
+        repaired.and(reported)
     }
 
     /// With a lesson for each uncovered shape, unless it is about one rule.
@@ -92,7 +96,7 @@ impl Audit {
         shared: (Arc<Mutex<Board>>, Arc<Watchlist>),
     ) -> Result<(Census, Vec<Lesson>), audit::Error> {
         let pace = Pace::new(Some(RATE.min(config.caches[id].purge_rate)));
-        let settings = (config::Audit { rate: RATE, repair: self.repair }, pace.into());
+        let settings = (config::Audit { rate: RATE, repair: false }, pace.into());
         let mut auditor =
             Auditor::open((config, &config.rules), id, settings, scope, shared).await?;
         let mut census = auditor.sweep().await?;
@@ -168,7 +172,9 @@ async fn fit_to_file(
                 .chain(numbered)
                 .find(|name| names.insert(name.clone()));
             draft.name = name.filter(|name| *name != draft.table);
-            draft.cache = (config.caches.len() > 1).then(|| config.caches[id].name.clone());
+            let section = config.caches[id].section();
+            draft.cache =
+                config.caches.iter().any(|it| it.section() != section).then(|| section.into());
             let notes =
                 draft.accept_cascades(|name| survey.table(name)).unwrap_or_else(|why| vec![why]);
             draft.evidence.extend(notes);

@@ -211,7 +211,7 @@ async fn answer(
         own.filter(|name| !change.row.contains_key(&name.to_lowercase())).collect();
     let verdict = rule
         .try_change(
-            ImageShape { table: change.table.clone(), kinds },
+            ImageShape::new(change.table.clone(), kinds),
             &context,
             &change.row,
             change.old.as_ref(),
@@ -248,8 +248,14 @@ async fn answer(
     let (mut looked_up, mut finds_no_row) = (Made::default(), false);
     if let Some(survey) = survey.filter(|_| rule.lookup.is_some()) {
         let (caches, images) = (rule.caches.clone(), std::mem::take(&mut made.images).into());
-        let request =
-            LookupRequest { rule: rule.id(), caches, images, purge: None, purge_takes_all: false };
+        let request = LookupRequest {
+            rule: rule.id(),
+            caches,
+            images,
+            purge: None,
+            purge_takes_all: false,
+            occasion: None,
+        };
         let finder = Finder::new(config.source.clone(), rule_targets(&config.caches));
         let answer = (finder.find(&request, &survey.catalogue.server.id).await)
             .map_err(|error| Failure::Failed(check::cannot_use(&config.source.endpoint, &error)))?;

@@ -1,151 +1,164 @@
 //! `binsweep explain --key KEY`
+//!
+//! The running daemon answers, since the file may say something else than what runs. Only where no
+//! leader does are the file's rules tried.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-
-use serde::Serialize;
 use serde_json::json;
 
+use super::conclusion::{conclude, describe_fate, describe_owed};
 use crate::audit::{KeyVerdict, Verdict};
 use crate::cache::words::printable;
 use crate::cli::{Failure, remote, report};
 use crate::config::Config;
-use crate::model::pattern::{Effect, Matcher, Pattern};
-use crate::model::table_name::TableName;
-use crate::rules::trial::guess_kind;
-use crate::rules::{Mapper, Rule};
-use crate::source::binlog::Survey;
+use crate::model::ids::CacheId;
+use crate::state;
 use crate::store::Mark;
-use crate::telemetry::{KeyReport, PastAction, RecentActions};
+use crate::telemetry::{KeyInCache, KeyReport, Maker, PastAction};
 
 const STANDBY_FIX: &str =
     "give the leader's address with --address; `binsweep status` names its host";
 
-/// A rule that can make the key in one cache.
-#[derive(Serialize)]
-struct Maker {
-    rule: Arc<str>,
-    cache: String,
-    tables: Vec<String>,
-    /// False if it fits only a template with no literal text, which any key might.
-    certain: bool,
-}
-
 pub async fn explain(
-    config: &Config,
-    survey: Option<&Survey>,
+    load: impl Fn() -> Result<Config, Failure>,
     key: &[u8],
-    address: &str,
+    address: Option<String>,
     json: bool,
 ) -> Result<(), Failure> {
-    let makers = makers(config, survey, key)?;
-    let mut daemon =
-        match remote::ask::<Option<KeyReport>>(address, remote::Method::POST, "/key", key).await {
-            Ok(Some(report)) => Ok(report),
-            Ok(None) => Err((format!("the daemon at {address} is a standby"), STANDBY_FIX)),
-            Err(error) => Err((error.to_string(), remote::FIX)),
+    let (address, config) = match address {
+        Some(address) => (address, None),
+        None => load().map(|config| (remote::local_address(&config), Some(config)))?,
+    };
+    let (error, fix) =
+        match remote::ask::<Option<KeyReport>>(&address, remote::Method::POST, "/key", key).await {
+            Ok(Some(daemon)) => return report_daemon(key, &daemon, json),
+            Ok(None) => (format!("the daemon at {address} is a standby"), STANDBY_FIX),
+            Err(error) => (error.to_string(), remote::FIX),
         };
-    for RecentActions { cache, purges, .. } in
-        daemon.iter_mut().flat_map(|daemon| &mut daemon.caches)
-    {
-        purges.retain(|purge| {
-            makers.iter().any(|it| it.certain && it.rule == purge.rule && it.cache == *cache)
-        });
-    }
+    let Some(config) = config.or_else(|| load().ok()) else {
+        return Err(Failure::Failed(format!("{error}\n  fix: {fix}")));
+    };
+    let makers = makers_in_file(&config, key).await;
     if json {
-        let (error, daemon) = (daemon.as_ref().err().map(|it| it.0.clone()), daemon.ok());
-        let key = printable(key);
-        let answer =
-            json!({ "key": key, "rules": makers, "daemon": daemon, "daemon_error": error });
+        let answer = json!({ "key": printable(key), "rules": makers, "daemon": null, "daemon_error": error });
         report(format_args!("{answer:#}"))?;
     } else {
-        describe_makers(config, key, &makers).iter().try_for_each(report)?;
-        match daemon {
-            Ok(daemon) => describe_daemon(&daemon).iter().try_for_each(report)?,
-            Err((error, fix)) => report(format_args!(
-                "its mark and recent actions are unknown: {error}\n  fix: {fix}"
-            ))?,
-        }
+        let others = config.caches.iter().filter(|cache| !key.starts_with(cache.prefix.as_bytes()));
+        let others = Vec::from_iter(others.map(|it| (it.name.clone(), it.prefix.clone())));
+        describe_makers(&makers, &others).iter().try_for_each(report)?;
+        report(format_args!(
+            "that is what the file says. What runs, and what was done to the key, are unknown: {error}\n  fix: {fix}"
+        ))?;
     }
     if makers.is_empty() { Err(Failure::Reported) } else { Ok(()) }
 }
 
-fn makers(config: &Config, survey: Option<&Survey>, key: &[u8]) -> Result<Vec<Maker>, Failure> {
-    let mut makers = Vec::new();
-    for rule in config.rules.for_caches() {
-        let patterns = patterns(config, survey, rule);
-        let is_key = |pattern: &&Pattern| !matches!(pattern.effect, Effect::Publish { .. });
-        let matcher = Matcher::new(patterns.iter().filter(is_key))?;
-        let tables = rule.tables.iter().map(ToString::to_string);
-        for cache in rule.caches.iter().map(|&index| &config.caches[index]) {
-            let Some(key) = key.strip_prefix(cache.prefix.as_bytes()) else { continue };
-            let certain = matcher.matches(key);
-            if certain || rule.unpurgeable_templates().next().is_some() {
-                let (rule, cache) = (rule.name.clone(), cache.name.clone());
-                makers.push(Maker { rule, cache, tables: tables.clone().collect(), certain });
-            }
-        }
+/// By the columns' types, if a checkpoint remembers those.
+async fn makers_in_file(config: &Config, whole: &[u8]) -> Vec<Maker> {
+    let checkpoint = state::read(&config.state).await.ok().flatten();
+    let notes = checkpoint.map(|it| it.bookmark.notes.clone()).unwrap_or_default();
+    let (context, mut makers) = (super::context(config, None), Vec::new());
+    for (id, cache) in CacheId::each(&config.caches) {
+        let Some(key) = whole.strip_prefix(cache.prefix.as_bytes()) else { continue };
+        let rules = config.rules.for_caches().filter(|rule| rule.caches.contains(&id));
+        makers
+            .extend(rules.filter_map(|it| {
+                Some(Maker::new(it, &cache.name, it.fit(key, &notes, &context)?))
+            }));
     }
-    Ok(makers)
+    makers
 }
 
-/// By the columns' types. Without those, each column is taken for text, or else for an integer.
-fn patterns(config: &Config, survey: Option<&Survey>, rule: &Rule) -> BTreeSet<Pattern> {
-    let typed = survey.map(|survey| survey.patterns(rule, &BTreeMap::new()));
-    typed.filter(|patterns| !patterns.is_empty()).unwrap_or_else(|| {
-        let context = super::context(config, survey);
-        let mappers = rule.tables.iter().filter_map(|pattern| {
-            let table = TableName::new(&pattern.schema.text, &pattern.table.text);
-            ["text", "1"].into_iter().find_map(|sample| {
-                let kinds = vec![guess_kind(&[sample]); rule.used.len()];
-                Mapper::new(rule, &table, &kinds, &context).ok()
-            })
+fn report_daemon(key: &[u8], daemon: &KeyReport, json: bool) -> Result<(), Failure> {
+    let conclusion = conclude(daemon);
+    if json {
+        let answer = json!({
+            "key": printable(key), "rules": daemon.rules, "daemon": daemon, "daemon_error": null, "conclusion": conclusion,
         });
-        mappers.flat_map(|mapper| mapper.patterns(rule)).collect()
-    })
+        report(format_args!("{answer:#}"))?;
+    } else {
+        let mut lines = describe_makers(&daemon.rules, &daemon.other_prefixes);
+        lines.extend(
+            daemon
+                .problems
+                .iter()
+                .map(|it| format!("{}: {}: {}", it.kind.label(), it.subject, it.message)),
+        );
+        lines.push(describe_mark(daemon.mark).into());
+        lines.extend(
+            daemon
+                .caches
+                .iter()
+                .flat_map(|it| describe_cache(it, daemon.changes_remembered_seconds)),
+        );
+        lines.extend(describe_audit(daemon.audit.as_deref()));
+        report(format_args!("{}\n\nconclusion: {conclusion}", lines.join("\n")))?;
+    }
+    if daemon.rules.is_empty() { Err(Failure::Reported) } else { Ok(()) }
 }
 
-fn describe_makers(config: &Config, key: &[u8], makers: &[Maker]) -> Vec<String> {
-    let describe = |Maker { rule, cache, tables, certain }: &Maker| {
+fn describe_makers(makers: &[Maker], other_prefixes: &[(String, String)]) -> Vec<String> {
+    let describe = |Maker { rule, cache, tables, certain, stands_in }: &Maker| {
+        let version = if *stands_in { "the earlier version of " } else { "" };
         let verb = if *certain { "can" } else { "has a template with no literal text, so it may" };
-        format!("rule {rule} {verb} make this key in {cache}, from {}", tables.join(", "))
+        format!("{version}rule {rule} {verb} make this key in {cache}, from {}", tables.join(", "))
     };
     if !makers.is_empty() {
         return makers.iter().map(describe).collect();
     }
-    let prefixes = config.caches.iter().filter(|cache| !key.starts_with(cache.prefix.as_bytes()));
-    let hints = prefixes.map(|it| format!("  it lacks the prefix of {}, {:?}", it.name, it.prefix));
+    let hints = other_prefixes
+        .iter()
+        .map(|(cache, prefix)| format!("  it lacks the prefix of {cache}, {prefix:?}"));
     ["no rule can make this key, so no change deletes it unless a tag lists it".into()]
         .into_iter()
         .chain(hints)
         .collect()
 }
 
-fn describe_daemon(daemon: &KeyReport) -> Vec<String> {
-    let mark = match daemon.mark {
+fn describe_mark(mark: Mark) -> &'static str {
+    match mark {
         Mark::Unmarked => "not marked: readers may fill it from a replica",
-        Mark::Daemon => "marked: a change is still owed a delete; `binsweep status` shows why",
+        Mark::Daemon => "marked: a change is still owed a delete",
         Mark::Client => "marked by a client",
         Mark::Unsure => "reads as marked, like every key, while the store is unsure",
-    };
-    let mut lines = vec![mark.to_owned()];
-    lines.extend(daemon.dry_run.then(|| "the daemon is a dry run, and deletes nothing".into()));
-    for RecentActions { cache, remembered_seconds, deletes, purges } in &daemon.caches {
-        let mut actions: Vec<_> = deletes.iter().chain(purges).collect();
-        actions.sort_by(|a, b| b.seconds_ago.total_cmp(&a.seconds_ago));
-        let count = if actions.is_empty() { "no actions" } else { "actions" };
-        lines.push(match remembered_seconds {
-            Some(seconds) => format!("{count} in {cache} in the last {seconds:.0}s"),
-            None => format!("no actions in {cache} since the daemon started"),
-        });
-        for PastAction { seconds_ago, rule, action, pass, error } in actions {
-            let action = pass.map_or(action.clone(), |pass| format!("{} {action}", pass.label()));
-            let outcome =
-                error.as_ref().map_or("confirmed".into(), |why| format!("failed ({why})"));
-            lines.push(format!("  {seconds_ago:.1}s ago: {action} by rule {rule}, {outcome}"));
-        }
     }
-    lines.extend(describe_audit(daemon.audit.as_deref()));
+}
+
+fn describe_cache(
+    KeyInCache { cache, cached, changes, owed, recent }: &KeyInCache,
+    remembered: Option<f64>,
+) -> Vec<String> {
+    let heading = |things: &str, is_any: bool, seconds: Option<f64>| {
+        let period = seconds
+            .map_or("since the daemon began to lead".into(), |it| format!("in the last {it:.0}s"));
+        format!("{}{things} {period}", if is_any { "" } else { "no " })
+    };
+    let mut lines = Vec::from_iter(
+        cached.map(|is| format!("{} in {cache} now", if is { "cached" } else { "not cached" })),
+    );
+    lines.push(heading("changes to its row", !changes.is_empty(), remembered));
+    lines.extend(changes.iter().rev().map(|it| {
+        format!(
+            "  {:.1}s ago: {} on {}, {}",
+            it.seconds_ago,
+            it.statement,
+            it.table,
+            describe_fate(it)
+        )
+    }));
+
+    let mut actions = Vec::from_iter(recent.deletes.iter().chain(&recent.purges));
+    actions.sort_by(|a, b| b.seconds_ago.total_cmp(&a.seconds_ago));
+    lines.push(heading(
+        &format!("actions in {cache}"),
+        !actions.is_empty(),
+        recent.remembered_seconds,
+    ));
+    for PastAction { seconds_ago, rule, action, pass, error } in actions {
+        let action = pass.map_or(action.clone(), |pass| format!("{} {action}", pass.label()));
+        let outcome = error.as_ref().map_or("confirmed".into(), |why| format!("failed ({why})"));
+        lines.push(format!("  {seconds_ago:.1}s ago: {action} by rule {rule}, {outcome}"));
+    }
+    lines.extend(owed.iter().map(|it| format!("owed to {cache}: {}", describe_owed(it))));
     lines
 }
 

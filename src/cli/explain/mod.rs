@@ -1,6 +1,7 @@
 //! `binsweep explain`, of a change or of a key. It alters nothing.
 
 mod change;
+mod conclusion;
 mod key;
 
 use std::ffi::OsString;
@@ -32,7 +33,7 @@ pub struct Explain {
     /// A value before the change, which makes it an update
     #[arg(long, value_name = "COL=VALUE", value_parser = change::assignment)]
     old: Vec<change::Assignment>,
-    /// A whole cache key, with its prefix: which rules make it, and what was done to it
+    /// A whole cache key, with its prefix: why it may be stale
     #[arg(long, conflicts_with_all = ["table", "row", "old"])]
     key: Option<OsString>,
     /// With --key, the daemon's HTTP address [default: http.listen from the configuration]
@@ -41,18 +42,18 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub(super) async fn execute(self, config: &Config, json: bool) -> Result<(), Failure> {
-        let mut survey = survey(config).await;
-        let result = match self.key {
-            Some(key) => {
-                let address = self.address.unwrap_or_else(|| remote::local_address(config));
-                key::explain(config, survey.as_ref(), key.as_encoded_bytes(), &address, json).await
-            }
-            None => {
-                let table = self.table.unwrap_or_default();
-                change::explain(config, survey.as_mut(), &table, self.row, self.old, json).await
-            }
-        };
+    pub(super) async fn execute(
+        self,
+        load: impl Fn() -> Result<Config, Failure>,
+        json: bool,
+    ) -> Result<(), Failure> {
+        if let Some(key) = self.key {
+            return key::explain(load, key.as_encoded_bytes(), self.address, json).await;
+        }
+        let (config, table) = (load()?, self.table.unwrap_or_default());
+        let mut survey = survey(&config).await;
+        let result =
+            change::explain(&config, survey.as_mut(), &table, self.row, self.old, json).await;
         if let Some(survey) = &mut survey {
             survey.catalogue.hang_up().await;
         }

@@ -1,6 +1,6 @@
 //! Turns a command's request into a stream that ends.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,18 +8,20 @@ use tokio::sync::{mpsc, watch};
 
 use crate::base::time::Time;
 use crate::config::{Config, rule_targets};
-use crate::model::actions::Purge;
+use crate::model::actions::{Action, Actions, Purge};
 use crate::model::bookmark::{Bookmark, Notes};
 use crate::model::frontier::Frontier;
 use crate::model::ids::CacheId;
+use crate::model::keys::Keys;
 use crate::model::position::Position;
-use crate::model::work::{Batch, Work};
+use crate::model::work::{Batch, CacheActions, Work};
 use crate::rules::Rules;
 use crate::schedule::{ErrandInput, Outline};
 use crate::source::binlog::{self, StreamEvent, StreamInputs, Stretch, Survey};
+use crate::source::catalogue::Catalogue;
 use crate::source::client;
 use crate::state;
-use crate::state::stored::errands::{End, Request};
+use crate::state::stored::errands::{End, Request, StaleName};
 
 pub struct Job {
     pub(super) rules: Rules,
@@ -30,12 +32,25 @@ pub struct Job {
 pub(super) enum Kind {
     /// With what the checkpoint knows about tables, if there is one.
     Replay(Stretch, Arc<Notes>),
-    /// It waits until every server has all that is before the position.
-    Purge(Purge, Position),
+    /// Each of these waits until every server has all that is before the position.
+    Purge(Vec<Purge>, Position),
+    Repair(Vec<CacheActions>, Position),
 }
 
-/// A request to replay `rules` from so long ago, or else to purge the one rule among them.
-pub fn request(config: &Config, rules: &Rules, since: Option<Duration>) -> Request {
+/// What a command wants done.
+pub enum Task {
+    Purge,
+    /// From so long ago.
+    Replay(Duration),
+    Repair(Vec<StaleName>),
+}
+
+pub fn request(config: &Config, rules: &Rules, task: Task) -> Request {
+    let (since, stale) = match task {
+        Task::Purge => (None, Vec::new()),
+        Task::Replay(since) => (Some(since), Vec::new()),
+        Task::Repair(stale) => (None, stale),
+    };
     let caches = caches_of(rules).into_iter().map(|id| &config.caches[id]);
     Request {
         id: fastrand::u64(..),
@@ -43,6 +58,7 @@ pub fn request(config: &Config, rules: &Rules, since: Option<Duration>) -> Reque
         rules: rules.iter().map(|rule| rule.saved.clone()).collect(),
         caches: caches.map(|cache| (cache.name.clone(), cache.place().to_string())).collect(),
         since,
+        stale,
         is_done: false,
     }
 }
@@ -67,10 +83,11 @@ impl Job {
         let (source, now) = (&config.source.endpoint, Time::now());
         let period = request.since.map(|since| since.saturating_add(now.since(request.asked)));
         let kind = match period {
-            Some(period) => {
-                Stretch::of_last(period, source).await.map(|it| Kind::Replay(it, notes))
-            }
-            None => purge(config, &rules, &notes).await,
+            Some(period) => Stretch::of_last(period, source)
+                .await
+                .map(|it| Kind::Replay(it, notes.for_replay())),
+            None if request.stale.is_empty() => purge(config, &rules, &notes).await,
+            None => repair(config, &request.stale).await,
         };
         let outline = Outline {
             caches: caches_of(&rules).into_iter().collect(),
@@ -85,21 +102,22 @@ impl Job {
 
     /// What the schedule is told of a job that a command has done itself.
     pub(super) fn into_note(self) -> ErrandInput {
-        let purge = if let Kind::Purge(purge, _) = self.kind { Some(purge) } else { None };
-        ErrandInput::DoneElsewhere(self.outline, purge)
+        let purges = if let Kind::Purge(purges, _) = self.kind { purges } else { Vec::new() };
+        ErrandInput::DoneElsewhere(self.outline, purges)
     }
 
     pub(super) async fn stream(self, source: StreamInputs, output: mpsc::Sender<StreamEvent>) {
-        let (purge, end) = match self.kind {
-            Kind::Purge(purge, end) => (purge, end),
+        let (purges, actions, end) = match self.kind {
+            Kind::Purge(purges, end) => (purges, Vec::new(), end),
+            Kind::Repair(actions, end) => (Vec::new(), actions, end),
             Kind::Replay(stretch, notes) => {
                 let source = StreamInputs { rules: watch::channel(self.rules).1, ..source };
                 return stretch.replay(source, notes, output).await;
             }
         };
-        // It stands in for a stream that has one change at `end`, which asks for the purge.
+        // It stands in for a stream that has one change at `end`, which asks for all of it.
         let (required, now) = (end.required(), Time::now());
-        let work = Some(Work { purges: vec![purge], ..Work::new(required.clone(), now) });
+        let work = Some(Work { purges, actions, ..Work::new(required.clone(), now) });
         let bookmark = Arc::new(Bookmark::at(end, now));
         let batch = Batch::at(bookmark, work, Some(required.clone()));
         let connected =
@@ -115,8 +133,30 @@ async fn purge(config: &Config, rules: &Rules, notes: &Notes) -> Result<Kind, cl
     let mut survey = Survey::of(&config.source, rules).await?;
     let end = binlog::log_end(&mut survey.catalogue, &config.source.endpoint).await?;
     survey.catalogue.hang_up().await;
-    let patterns = rules.iter().flat_map(|rule| survey.patterns(rule, &notes.types)).collect();
-    let rule = rules.iter().next().map(|rule| rule.name.clone()).unwrap_or_default();
-    let caches = caches_of(rules).into_iter().collect();
-    Ok(Kind::Purge(Purge { rule, caches, patterns: Arc::new(patterns) }, end))
+    let purges = rules.iter().map(|rule| {
+        Purge::new(rule.name.clone(), rule.caches.clone(), survey.patterns(rule, notes))
+            .because("`binsweep purge`")
+    });
+    Ok(Kind::Purge(purges.collect(), end))
+}
+
+async fn repair(config: &Config, stale: &[StaleName]) -> Result<Kind, client::Error> {
+    let mut catalogue = Catalogue::open(&config.source.endpoint).await?;
+    let end = binlog::log_end(&mut catalogue, &config.source.endpoint).await?;
+    catalogue.hang_up().await;
+    let mut groups = BTreeMap::<_, Keys>::new();
+    for StaleName { cache, rule, key, field } in stale {
+        let cache = config.caches.iter().position(|it| it.name == *cache).map(CacheId);
+        let action = if field.is_some() { Action::Field } else { Action::Delete };
+        let parts = (cache, hex::decode(key), hex::decode(field.as_deref().unwrap_or_default()));
+        let (Some(cache), Ok(key), Ok(field)) = parts else {
+            return Err(client::Error::Unusable("the request is damaged".into()));
+        };
+        action.push(groups.entry((cache, rule.clone(), action)).or_default(), &key, &field);
+    }
+    let actions = groups.into_iter().map(|((cache, rule, action), keys)| CacheActions {
+        caches: [cache].into(),
+        actions: Actions::new(rule, action, keys).into(),
+    });
+    Ok(Kind::Repair(actions.collect(), end))
 }

@@ -1,9 +1,10 @@
-//! Follows the work of `binsweep purge` or `binsweep replay`, and says how far it has got.
+//! Follows the work of `binsweep purge`, `replay` or `audit --repair`, and says how far it has got.
 //!
 //! The leader runs it if there is one, and otherwise the command has a core of its own. Where the
 //! core would keep trying for ever, the errand gives up and says so, since somebody is waiting.
 
 mod job;
+mod preview;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,13 +13,15 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 
 use self::job::Kind;
-pub use self::job::{Job, request};
+pub use self::job::{Job, Task, request};
+pub use self::preview::{Preview, preview};
 use super::workers::Workers;
 use super::{Event, Tasks};
 use crate::base::time::Time;
 use crate::config::Config;
 use crate::model::ids::CacheId;
-use crate::model::work::Batch;
+use crate::model::reason::Reason;
+use crate::model::work::{Batch, Work};
 use crate::schedule::{ErrandInput, Input, Report, Schedule};
 use crate::source::binlog::{StreamEvent, StreamInputs, Stretch};
 use crate::state::stored::errands::{End, Progress, ScanProgress, StretchProgress, Tally};
@@ -41,7 +44,8 @@ pub(super) struct Errand {
     config: Arc<Config>,
     workers: Arc<Workers>,
     caches: Arc<[CacheId]>,
-    /// `None` for a purge.
+    is_purge: bool,
+    /// Only a replay has one.
     stretch: Option<Stretch>,
     events: mpsc::Receiver<StreamEvent>,
     stream: Tasks<std::convert::Infallible>,
@@ -62,14 +66,9 @@ impl Errand {
     ) -> (Vec<ErrandInput>, Self) {
         let stretch =
             if let Kind::Replay(stretch, _) = &job.kind { Some(stretch.clone()) } else { None };
+        let is_purge = matches!(job.kind, Kind::Purge(..));
         let progress = Progress {
-            stretch: stretch.as_ref().map(|it| StretchProgress {
-                file: it.start.at.file.clone(),
-                offset: it.start.at.offset,
-                only_seconds: it.only_back_to.map(|reach| reach.as_secs()),
-                bytes: it.bytes(),
-                bytes_read: 0,
-            }),
+            stretch: stretch.as_ref().map(StretchProgress::of),
             rules: job.rules.iter().map(|rule| (rule.name.clone(), Tally::default())).collect(),
             ..Progress::default()
         };
@@ -90,6 +89,7 @@ impl Errand {
             config,
             workers,
             caches,
+            is_purge,
             stretch,
             events,
             stream,
@@ -133,10 +133,7 @@ impl Errand {
     }
 
     fn count(&mut self, batch: &Batch) {
-        for count in batch.work.iter().flat_map(|work| &work.counts) {
-            let tally = self.progress.rules.entry(count.rule.clone()).or_default();
-            (tally.changes, tally.keys) = (tally.changes + count.rows, tally.keys + count.keys);
-        }
+        batch.work.iter().for_each(|work| self.progress.count(work));
         if let Some((stretch, shown)) = self.stretch.as_ref().zip(self.progress.stretch.as_mut()) {
             shown.bytes_read = stretch.bytes_before(&batch.reached.position.at);
         }
@@ -180,8 +177,8 @@ impl Errand {
                 self.show_scan(id);
             }
             // Another cache's work can fill the memory, and so keep a replay from being read.
-            let matters = self.stretch.is_some()
-                && (self.caches.contains(&id) || !schedule.has_room_to_replay());
+            let matters =
+                !self.is_purge && (self.caches.contains(&id) || !schedule.has_room_to_replay());
             self.note(format!("the cache {}", config.caches[id].name), matters && cache.is_failing);
         }
         self.note(
@@ -195,10 +192,10 @@ impl Errand {
                 self.progress.waiting_for = Some(replica.to_string());
             }
         }
-        for (rule, reason, purged) in schedule.errand.iter().flat_map(|errand| &errand.unknown) {
-            let tally = self.progress.rules.entry(rule.clone()).or_default();
-            let reasons = if *purged { &mut tally.purged_for } else { &mut tally.left_for };
-            reasons.insert(reason.describe().0.into());
+        for ((rule, reason, purged), cause) in
+            schedule.errand.iter().flat_map(|errand| &errand.unknown)
+        {
+            self.progress.note_unknown(rule, (*reason, cause.clone()), *purged);
         }
 
         if schedule.is_errand_done() {
@@ -206,10 +203,45 @@ impl Errand {
             if !schedule.has_unsaved_repeats() || waited > SAVE_PATIENCE {
                 self.progress.end = Some(End::Done);
             }
-        } else if self.stretch.is_none() {
+        } else if self.is_purge {
             self.progress.end = self.progress.end.take().or_else(|| failed_scan(&self.progress));
         }
         self.watchers.send(self.progress.clone()).is_err() || self.progress.end.is_some()
+    }
+}
+
+impl StretchProgress {
+    fn of(stretch: &Stretch) -> Self {
+        Self {
+            file: stretch.start.at.file.clone(),
+            offset: stretch.start.at.offset,
+            only_seconds: stretch.only_back_to.map(|reach| reach.as_secs()),
+            bytes: stretch.bytes(),
+            bytes_read: 0,
+        }
+    }
+}
+
+impl Progress {
+    fn count(&mut self, work: &Work) {
+        for count in &work.counts {
+            let tally = self.rules.entry(count.rule.clone()).or_default();
+            (tally.changes, tally.keys) = (tally.changes + count.rows, tally.keys + count.keys);
+        }
+    }
+
+    /// Of each reason, it keeps the first cause.
+    fn note_unknown(
+        &mut self,
+        rule: &Arc<str>,
+        (reason, cause): (Reason, String),
+        is_purged: bool,
+    ) {
+        let tally = self.rules.entry(rule.clone()).or_default();
+        let reasons = if is_purged { &mut tally.purged_for } else { &mut tally.left_for };
+        if reasons.insert(reason.describe().0.into()) {
+            tally.causes.push(cause);
+        }
     }
 }
 

@@ -269,6 +269,7 @@ impl Process {
             Notice::QueuesChanged => "moved",
             Notice::CacheAbsent(_) => "absent",
             Notice::ParkedLost => "lost",
+            Notice::CatchingUp => "new rule",
             Notice::Deferred => "deferred",
             Notice::ParkedStranded => "stranded",
             Notice::Unknown(unknown) => unknown.reason.describe().0,

@@ -132,7 +132,7 @@ pub fn caches() -> Arc<[CacheId]> {
 /// Each rule's keys start with its name.
 fn purge(rule: &str) -> Purge {
     let pattern = Pattern { start: rule.into(), rest: ".*".into(), ..Pattern::default() };
-    Purge { rule: rule.into(), caches: caches(), patterns: Arc::new([pattern].into()) }
+    Purge::new(rule.into(), caches(), [pattern].into())
 }
 
 pub fn work(change: u64, required: RequiredPosition, committed: Time) -> Work {
@@ -148,10 +148,11 @@ pub fn work(change: u64, required: RequiredPosition, committed: Time) -> Work {
             work.actions.push(CacheActions { caches: caches(), actions: shared.into() });
         }
         Change::Lookup => {
-            let shape = ImageShape { table: TableName::new("shop", "t"), kinds: Vec::new() };
+            let shape = ImageShape::new(TableName::new("shop", "t"), Vec::new());
             let image =
                 Image::new(shape.into(), CONTEXT.clone(), &[Ok(Value::Integer(change.into()))]);
             work.lookups.push(LookupRequest {
+                occasion: None,
                 rule: RuleId { name: "own".into(), saved: "".into() },
                 caches: caches(),
                 images: [image].into(),

@@ -1,7 +1,9 @@
 //! Carries out the schedule's commands on one cache, or prints them, and counts the outcomes.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::json;
@@ -59,10 +61,15 @@ impl CacheWorker {
         }
     }
 
-    /// `None` if the key lacks this cache's prefix.
-    pub fn recent_actions(&self, key: &[u8]) -> Option<RecentActions> {
-        let key = key.strip_prefix(self.cache.settings.prefix.as_bytes())?;
-        Some(self.recent.lock().recent_actions(self.name(), key))
+    /// `key` is without the cache's prefix, as in `has`.
+    pub fn recent_actions(&self, key: &[u8]) -> RecentActions {
+        self.recent.lock().recent_actions(key)
+    }
+
+    /// Whether the key is cached. `None` if the cache does not say in time, or is not to be touched.
+    pub async fn has(&self, key: &[u8]) -> Option<bool> {
+        (self.mode == Mode::Real).then_some(())?;
+        tokio::time::timeout(Duration::from_secs(2), self.cache.has(key)).await.ok()?.ok()?
     }
 
     pub async fn delete(&self, delete: Delete) -> Input {
@@ -104,7 +111,9 @@ impl CacheWorker {
     }
 
     pub async fn purge(&self, scan: Scan, mut sifter: Sifter) -> Input {
-        let (name, Scan { cache, rules, is_asked_for, is_recovering }) = (self.name(), scan);
+        let (name, Scan { cache, rules, causes, is_asked_for, is_recovering }) =
+            (self.name(), scan);
+        let cause = |rule: &Arc<str>| causes.get(rule).map_or("", |cause| &**cause);
         self.watchlist.touch_by_scan(&rules);
         let shown = || is_asked_for.then(|| self.scan.lock());
         shown().iter_mut().for_each(|scan| **scan = ScanProgress::default());
@@ -120,8 +129,8 @@ impl CacheWorker {
             }
             Mode::Dry { json } => {
                 let printed = print(rules.keys().map(|rule| match json {
-                    true => json!({ "action": "purge", "cache": name, "rule": rule }).to_string(),
-                    false => format!("{name}: purge rule {rule}"),
+                    true => json!({ "action": "purge", "cache": name, "rule": rule, "cause": cause(rule) }).to_string(),
+                    false => format!("{name}: purge rule {rule} ({})", cause(rule)),
                 }));
                 let failed =
                     rules.keys().filter_map(|rule| Some((rule.clone(), printed.clone().err()?)));
@@ -139,7 +148,9 @@ impl CacheWorker {
         }
         let done: Vec<_> = rules.keys().filter(|rule| !purged.failed.contains_key(*rule)).collect();
         if !done.is_empty() {
-            info!(cache = name, rules = ?done, removed = purged.removed, "purged");
+            let causes =
+                Vec::from_iter(BTreeSet::from_iter(done.iter().map(|rule| cause(rule)))).join("; ");
+            info!(cache = name, rules = ?done, removed = purged.removed, cause = causes, "purged");
         }
         self.complain("a purge failed, and will start again", purged.failed.values().next());
         shown().iter_mut().for_each(|scan| add_end(scan, &purged));
@@ -162,9 +173,18 @@ impl CacheWorker {
             actions.items().map(move |(key, argument)| {
                 let (text, mut line) = words::action(settings, actions.action, key, argument);
                 (line["rule"], line["pass"]) = (json!(actions.rule), pass.into());
+                let mut cause = String::new();
+                if let Some(occasion) = &actions.occasion {
+                    let time = occasion.committed.to_string();
+                    cause = format!(", for {occasion} at {time}");
+                    (line["time"], line["table"]) = (time.into(), json!(occasion.tables));
+                    line["cause"] = occasion.statement.into();
+                }
                 match json {
                     true => line.to_string(),
-                    false => format!("{}: {pass} {text} (rule {})", settings.name, actions.rule),
+                    false => {
+                        format!("{}: {pass} {text} (rule {}){cause}", settings.name, actions.rule)
+                    }
                 }
             })
         }))

@@ -14,6 +14,7 @@ pub use self::cache::{CacheWorker, add_end, add_step};
 use super::Mode;
 use crate::base::throttle::Throttle;
 use crate::config::{Config, rule_targets};
+use crate::model::actions::Actions;
 use crate::model::work::{BATCH_BYTES, LookupRequest};
 use crate::schedule::Found;
 use crate::source::finder::Finder;
@@ -61,7 +62,7 @@ impl Workers {
             actions: made
                 .into_actions(rule)
                 .flat_map(|it| it.into_pieces(BATCH_BYTES))
-                .map(Arc::new)
+                .map(|it| Arc::new(Actions { occasion: request.occasion.clone(), ..it }))
                 .collect(),
             purge,
             digest,

@@ -69,7 +69,7 @@ impl Recent {
     }
 
     /// `key` is without the cache's prefix.
-    pub fn recent_actions(&self, cache: &str, key: &[u8]) -> RecentActions {
+    pub fn recent_actions(&self, key: &[u8]) -> RecentActions {
         let now = Time::now();
         let age = |entry: &Entry| now.since(entry.at).as_secs_f64();
         let action = |entry: &Entry| PastAction {
@@ -91,7 +91,6 @@ impl Recent {
             }
         }
         RecentActions {
-            cache: cache.into(),
             remembered_seconds: self.entries.front().map(age),
             deletes: deletes.into_iter().take(MAX_ANSWERS).map(action).collect(),
             purges,
@@ -112,7 +111,7 @@ mod tests {
             recent.push(Entry { at: Time(number), pass: Some(Pass::First), actions, error: None });
             assert!(recent.bytes <= MAX_BYTES);
         }
-        let count = |key: &str| recent.recent_actions("main", key.as_bytes()).deletes.len();
+        let count = |key: &str| recent.recent_actions(key.as_bytes()).deletes.len();
         assert_eq!([count("user:0"), count("user:99999"), count("hot")], [0, 1, MAX_ANSWERS]);
     }
 }

@@ -1,7 +1,7 @@
 //! django-cacheops lists each cached query in a set that is named after the query's equalities,
 //! such as `conj:shop_product:id=42`. A query with none is in `conj:shop_product:`.
 
-use super::{Convention, chosen, distinct, renderable};
+use super::{Convention, chosen, distinct, in_glob, renderable};
 use crate::audit::learn::RuleDraft;
 use crate::init::schema::Schema;
 use crate::model::column::{Definition, Kind};
@@ -13,8 +13,8 @@ pub const CONVENTION: Convention = Convention {
     database: 0,
     advice: &[
         "Set `prefix` to what CACHEOPS_PREFIX gives, if that is set.",
-        "The rules cover filters on one column, and on the columns of an index. Each other combination",
-        "needs a tag too: `init --cache` adds those in use, and SMEMBERS schemes:TABLE lists them.",
+        "The tags cover filters on one column, and on the columns of an index. `tag_patterns` covers any",
+        "other combination, by a scan. Remove it where each line of SMEMBERS schemes:TABLE has a tag.",
         "A parent row that is cached through select_related needs a lookup: see docs/recipes.md.",
     ],
 };
@@ -41,7 +41,9 @@ pub fn rule(schema: &Schema, table: &Table, blank: RuleDraft, seen: &[Scheme]) -
         let equalities = scheme.iter().map(equality).collect::<Option<Vec<_>>>()?;
         Some(format!("conj:{}:{}", spell::literal(&blank.table_name.table), equalities.join("&")))
     };
-    RuleDraft { tags: distinct(schemes.filter_map(tag)), ..blank }
+    let table = in_glob(&blank.table_name.table);
+    let tag_patterns = vec![format!("conj:{table}:*&*")];
+    RuleDraft { tags: distinct(schemes.filter_map(tag)), tag_patterns, ..blank }
 }
 
 /// The prefix, the table's name and the equalities, if the key is one of the sets.

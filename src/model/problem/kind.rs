@@ -46,7 +46,7 @@ kinds! {
     SourceNotReplicating = "source_not_replicating", Stale;
     /// No position has been saved yet, so a restart would skip changes.
     NoCheckpoint = "no_checkpoint", Stale;
-    /// A rule's table or column is missing, or does not fit it.
+    /// A rule's table or column is gone, or does not fit it.
     RuleBroken = "rule_broken", Stale;
     /// A change had unknown keys, and no purge covers them.
     RuleMayBeStale = "rule_may_be_stale", Stale;
@@ -69,6 +69,10 @@ kinds! {
     DryRun = "dry_run", Warning;
     /// The file's rules are not the ones that are running.
     ReloadFailed = "reload_failed", Warning;
+    /// A rule names a table or a column that is not there yet.
+    RuleWaiting = "rule_waiting", Warning;
+    /// A rule works, though a column that it names has been renamed or dropped.
+    RuleOutdated = "rule_outdated", Warning;
     /// A rule or a login fails on this standby, and not on the leader.
     StandbyUnfit = "standby_unfit", Warning;
     LeaseNotHeld = "lease_not_held", Warning;

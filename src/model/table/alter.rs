@@ -6,7 +6,7 @@ use super::clause::PRIMARY;
 use super::column::{Declared, Encoding, Place};
 use super::compare::{keeps_characters, keeps_values};
 use super::partitions::DEFAULT;
-use super::{Clause, Table};
+use super::{Clause, Renames, Table};
 use crate::model::collation::charset_of;
 use crate::model::column::{Definition, Kind};
 
@@ -23,6 +23,10 @@ pub struct Harm {
     pub changed: BTreeSet<String>,
     /// Columns that no longer have their name.
     pub gone: BTreeSet<String>,
+    /// Those among them that have another now, unless their old name has passed to another column.
+    pub renamed: Renames,
+    /// Names that no column had before, or that another had.
+    pub arrived: BTreeSet<String>,
     /// Rows may be gone, or any value may be different.
     pub to_rows: bool,
     pub to_partitions: bool,
@@ -53,13 +57,14 @@ impl Harm {
         is_strict: bool,
         defaults: &DefaultCollations,
     ) -> Self {
-        let (mut harm, mut arrived) = (Self::default(), BTreeSet::new());
+        let (mut harm, mut arrived, mut renamed) = (Self::default(), BTreeSet::new(), Vec::new());
         let collation = before.and_then(|table| table.collation_after(clauses, defaults));
         let old = |name: &str| Some(before?.column(name)?.1);
         for clause in clauses {
             let mut rename = |from: &str, to: &str| {
                 if from.to_lowercase() != to.to_lowercase() {
                     harm.gone.insert(from.to_lowercase());
+                    renamed.push((from.to_lowercase(), to.to_owned()));
                     arrived.insert(to.to_lowercase());
                 }
             };
@@ -109,7 +114,8 @@ impl Harm {
         }
         // A name that passes from one column to another has other values.
         harm.changed.extend(harm.gone.intersection(&arrived).cloned());
-        harm
+        harm.renamed = renamed.into_iter().filter(|(from, _)| !arrived.contains(from)).collect();
+        Self { arrived, ..harm }
     }
 }
 

@@ -5,6 +5,7 @@ mod clause;
 mod column;
 mod compare;
 mod partitions;
+mod renames;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::alter::{DefaultCollations, Harm};
 pub use self::clause::{Base, Clause, ClauseParser, Edit};
+pub use self::renames::Renames;
 use super::column::{Definition, Kind};
 use super::table_name::TableName;
 

@@ -42,6 +42,10 @@ impl Flows {
         self.queues.entry(debt.flow.clone()).or_default().insert(id, debt);
     }
 
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.queues.values()
+    }
+
     pub fn is_sending(&self) -> bool {
         self.pipelines != [0, 0]
     }

@@ -187,6 +187,14 @@ impl Lane {
         self.flows[pass as usize].oldest().into_iter().chain(self.stragglers.oldest(pass)).min()
     }
 
+    /// Every debt that is not on its way to the cache, with the pass that it is owed next.
+    pub fn waiting(&self) -> impl Iterator<Item = (Pass, &DebtId, &Debt)> {
+        Pass::BOTH.into_iter().flat_map(|pass| {
+            let queues = self.flows[pass as usize].queues().chain([self.stragglers.queue(pass)]);
+            queues.flatten().map(move |(id, debt)| (pass, id, debt))
+        })
+    }
+
     pub fn is_failing(&self) -> bool {
         self.failures > 0 || self.stragglers.is_failing()
     }

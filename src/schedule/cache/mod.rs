@@ -147,7 +147,8 @@ impl CacheQueue {
         now: Time,
     ) {
         let batch = source.open(Arc::new(required.clone()), from.clone(), 0, false, now);
-        let purge = Purge { rule, caches: [self.id].into(), patterns: Arc::new(patterns) };
+        let purge = Purge::new(rule, [self.id].into(), patterns)
+            .because("it was owed before a restart, or a restore undid it");
         let request = PurgeRequest { batch, required: &required, committed, before: &from, origin };
         self.purges.request(&purge, request, source, now);
     }
@@ -253,6 +254,18 @@ impl CacheQueue {
             self.unstamped = None;
             turn.order(Command::Stamp { cache: self.id, round, stamp });
         }
+    }
+
+    /// The batch, the pass and the rule of each debt in memory that names the key.
+    pub fn debts_on(&self, key: &[u8]) -> Vec<(BatchId, Pass, &Arc<str>)> {
+        let sent = self.deletes.iter().filter_map(|sent| match sent {
+            Sent::Debts(sent) => Some(sent.debts.iter().map(|(id, debt)| (sent.pass, id, debt))),
+            _ => None,
+        });
+        let all = sent.flatten().chain(self.lane.waiting());
+        all.filter(|(.., debt)| debt.actions.iter().any(|it| it.targets().any(|own| own == key)))
+            .map(|(pass, id, debt)| (id.0, pass, &debt.flow.rule))
+            .collect()
     }
 
     /// When the oldest change was committed that is owed this pass, among those in memory.

@@ -11,7 +11,7 @@ use crate::base::time::{Time, backoff};
 use crate::model::actions::Purge;
 use crate::model::frontier::Frontier;
 use crate::model::ids::{BatchId, CacheId};
-use crate::model::pattern::{Effect, Pattern, RulePatterns};
+use crate::model::pattern::{Effect, Matcher, Pattern, RulePatterns};
 use crate::model::position::RequiredPosition;
 use crate::schedule::checkpoint::{GatePlace, SavedPurge};
 use crate::schedule::source::SourceSchedule;
@@ -30,10 +30,21 @@ const MERGE_WINDOW: Duration = Duration::from_secs(1);
 pub struct Scan {
     pub cache: CacheId,
     pub rules: RulePatterns,
+    /// By rule: why the first request that it pays was made.
+    pub causes: BTreeMap<Arc<str>, Arc<str>>,
     /// It is for the errand, and for nothing else.
     pub is_asked_for: bool,
     /// As for a `Delete`.
     pub is_recovering: bool,
+}
+
+/// An owed scan that would take some key.
+pub struct OwedScan<'a> {
+    pub rule: &'a Arc<str>,
+    /// It waits for this batch to be due, and for the rule's rest to end.
+    pub batch: BatchId,
+    pub not_before: Time,
+    pub has_failed: bool,
 }
 
 /// Where a purge comes from, which says when it runs and whether it is a *repeat*.
@@ -120,6 +131,7 @@ struct Request {
     committed: Time,
     hold: Hold,
     is_repeat: bool,
+    cause: Option<Arc<str>>,
 }
 
 impl Purges {
@@ -155,7 +167,14 @@ impl Purges {
         });
         owed.required.extend(required);
         owed.add_request(
-            Request { batch, made: now, committed, hold, is_repeat: origin != PurgeOrigin::Binlog },
+            Request {
+                batch,
+                made: now,
+                committed,
+                hold,
+                is_repeat: origin != PurgeOrigin::Binlog,
+                cause: purge.cause.clone(),
+            },
             source.due,
             &mut source.frontiers,
         );
@@ -180,7 +199,7 @@ impl Purges {
         };
         let is_asked_for = is_errand_due
             && self.owed.iter().any(|(key, owed)| key.1 == Lane::Errand && may_start(key, owed));
-        let mut rules = RulePatterns::new();
+        let (mut rules, mut causes) = (RulePatterns::new(), BTreeMap::new());
         for (key, owed) in
             self.owed.iter_mut().filter(|(key, _)| (key.1 == Lane::Errand) == is_asked_for)
         {
@@ -190,6 +209,9 @@ impl Purges {
                 let (paid, unpaid): (Vec<_>, Vec<_>) =
                     owed.waiting.drain(..).partition(|it| it.batch < due);
                 (owed.being_paid, owed.waiting) = (paid, unpaid.into());
+                causes.extend(
+                    owed.being_paid.iter().find_map(|it| Some((key.0.clone(), it.cause.clone()?))),
+                );
                 let wanted =
                     owed.patterns.keys().filter(|it| !keeps_tags || it.effect != Effect::Members);
                 rules.entry(key.0.clone()).or_default().extend(wanted.cloned());
@@ -201,6 +223,7 @@ impl Purges {
             turn.order(Command::Scan(Scan {
                 cache: self.cache,
                 rules,
+                causes,
                 is_asked_for,
                 is_recovering,
             }));
@@ -245,6 +268,20 @@ impl Purges {
 
     pub fn owed(&self) -> impl Iterator<Item = (&Arc<str>, &OwedPurge)> {
         self.owed.iter().map(|((rule, _), owed)| (rule, owed))
+    }
+
+    pub fn scans_taking(&self, key: &[u8]) -> impl Iterator<Item = OwedScan<'_>> {
+        self.owed.iter().filter_map(move |(id, owed)| {
+            let takes = |pattern: &Pattern| {
+                !matches!(pattern.effect, Effect::Publish { .. })
+                    && key.starts_with(pattern.start.as_bytes())
+                    && Matcher::new([pattern]).is_ok_and(|it| it.matches(key))
+            };
+            let batch =
+                *owed.patterns.iter().filter(|(pattern, _)| takes(pattern)).map(|it| it.1).max()?;
+            let not_before = self.not_before.get(id).copied().unwrap_or_default();
+            Some(OwedScan { rule: &id.0, batch, not_before, has_failed: owed.has_failed })
+        })
     }
 
     /// The next leader will find the errand's request, and do its purges from that.

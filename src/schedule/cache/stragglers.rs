@@ -37,6 +37,10 @@ impl Stragglers {
         self.queues.iter().all(Queue::is_empty)
     }
 
+    pub fn queue(&self, pass: Pass) -> &Queue {
+        &self.queues[pass as usize]
+    }
+
     pub fn is_failing(&self) -> bool {
         self.failures > 0 && (self.is_sending || !self.is_empty())
     }

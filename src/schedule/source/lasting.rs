@@ -46,10 +46,10 @@ impl LastingProblems {
         self.0.entry(problem.identity()).or_insert(Lasting { problem, latest: now }).latest = now;
     }
 
-    /// A purge of the whole rule takes the keys that earlier changes left, too. A cascade's spares some.
+    /// A purge of the whole rule takes the keys that earlier changes left, too.
     pub fn hear_of(&mut self, unknown: &[Unknown], now: Time) {
         for Unknown { rule, .. } in
-            unknown.iter().filter(|it| it.purged && it.reason != Reason::Cascade)
+            unknown.iter().filter(|it| it.purged && !it.reason.spares_some())
         {
             self.0.remove(&(Kind::RuleMayBeStale, subject_of(rule)));
         }

@@ -8,6 +8,7 @@ use crate::base::time::{Time, backoff};
 use crate::model::actions::{Actions, Purge};
 use crate::model::ids::{BatchId, CacheId};
 use crate::model::lookup::Image;
+use crate::model::occasion::Occasion;
 use crate::model::position::RequiredPosition;
 use crate::model::reason::Reason;
 use crate::model::work::{CacheActions, LookupRequest, Unknown, Work};
@@ -223,8 +224,14 @@ impl Lookups {
         let mut work = Work::new(RequiredPosition::clone(&lookup.required), lookup.committed);
         if let Some(reason) = found.unknown {
             let (rule, purged) = (rule.name.clone(), *purge_takes_all);
-            work.unknown.push(Unknown { rule, reason, changes: 1, purged });
-            work.purges.extend(purge.clone());
+            let occasion = lookup.request.images.first().map(|image| Occasion {
+                statement: "a change",
+                tables: image.shape.table.to_string().into(),
+                committed: lookup.committed,
+            });
+            let unknown = Unknown { rule, reason, changes: 1, purged, occasion };
+            work.purges.extend(purge.clone().map(|purge| purge.because(unknown.cause())));
+            work.unknown.push(unknown);
         }
         let stage = Stage::Answered(found.digest);
         if stage != lookup.stage {

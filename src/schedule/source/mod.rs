@@ -1,6 +1,7 @@
 //! The schedule's part for one source: which batches wait for its servers, which are settled, and
 //! how far back each cache would have to be replayed.
 
+pub mod edits;
 pub mod frontiers;
 mod gate;
 pub mod lasting;
@@ -14,6 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::edits::{Edits, RuleSet};
 use self::frontiers::{Frontiers, Hold, Scope};
 use self::gate::Gate;
 use self::lasting::LastingProblems;
@@ -21,7 +23,7 @@ use self::ledger::Ledger;
 use self::lookups::Lookups;
 use self::replays::Replays;
 use self::stream::StreamProgress;
-use self::used_rules::{SavedRules, UsedRules};
+use self::used_rules::UsedRules;
 use super::checkpoint::GatePlace;
 use super::{Command, MarkChange, Notice, Settings, Turn};
 use crate::base::time::Time;
@@ -59,6 +61,7 @@ pub struct SourceSchedule {
     pub lookups: Lookups,
     pub replays: Replays,
     pub used_rules: UsedRules,
+    pub edits: Edits,
     pub witness: Witness,
     pub lasting: LastingProblems,
 }
@@ -79,6 +82,7 @@ impl SourceSchedule {
             lookups: Lookups::default(),
             replays: Replays::default(),
             used_rules: UsedRules::default(),
+            edits: Edits::default(),
             witness: Witness::default(),
             lasting: LastingProblems::default(),
         }
@@ -88,17 +92,23 @@ impl SourceSchedule {
         &mut self,
         end: RequiredPosition,
         new_history: bool,
-        rules: SavedRules,
-        now: Time,
+        rules: RuleSet,
+        turn: &mut Turn,
     ) {
+        let (read, now) = (self.stream.latest.as_deref(), turn.now);
+        for (from, catch_up) in self.edits.switch(&self.used_rules.running, &rules, read, now) {
+            self.replays.catch_up(&from, catch_up, &mut self.frontiers, now);
+            turn.notice(Notice::CatchingUp);
+        }
         let place = self.stream.reached.as_ref().map(|bookmark| bookmark.position.clone());
-        self.used_rules.switch_to(rules, self.ledger.next(), place);
+        self.used_rules.switch_to(rules.saved(), self.ledger.next(), place);
         self.stream.caught_up.take_if(|_| new_history);
         self.gate.follow(Arc::new(end), new_history, now);
     }
 
     /// Reading has got to the end of `batch`, whose work has been owed.
-    pub fn reach(&mut self, batch: Batch) {
+    pub fn reach(&mut self, batch: Batch, now: Time) {
+        self.edits.note_place(&batch.bookmark, now);
         self.ledger.reach(batch.bookmark.clone());
         self.stream.reach(batch, self.ledger.next());
     }
@@ -195,6 +205,12 @@ impl SourceSchedule {
         }
     }
 
+    /// When a batch is or will be due. `None` while it is at the gate.
+    pub fn due_at(&self, batch: BatchId) -> Option<Time> {
+        let delayed = || self.delays.iter().find(|(last, _)| batch <= *last).map(|&(_, end)| end);
+        if batch < self.due { Some(Time(0)) } else { delayed() }
+    }
+
     /// When the next delay ends.
     pub fn next_due(&self) -> Option<Time> {
         self.delays.front().map(|&(_, end)| end)
@@ -231,9 +247,13 @@ impl SourceSchedule {
         if self.replays.take_up_deferred(self.due, &mut self.frontiers, turn.now) {
             turn.notice(Notice::Deferred);
         }
-        if let Some(from) = self.replays.start_next() {
-            let notes = self.stream.latest.as_ref().map(|it| it.notes.clone()).unwrap_or_default();
-            turn.order(Command::Replay { from, notes, rules: self.used_rules.all.clone() });
+        if let Some(replay) = self.replays.start_next() {
+            let (from, catch_up) = (replay.hold.frontier().clone(), replay.catch_up.as_ref());
+            let latest = || Some(self.stream.latest.as_ref()?.notes.for_replay());
+            let notes =
+                catch_up.and_then(|it| it.notes.clone()).or_else(latest).unwrap_or_default();
+            let only = catch_up.map(|it| it.rules.clone());
+            turn.order(Command::Replay { from, notes, rules: self.used_rules.all.clone(), only });
         }
         if self.replays.owed().next().is_none() && !self.gate.has_left_out_any() {
             self.used_rules.forget_retired(&self.ledger);

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::edits::CatchUp;
 use super::frontiers::{Frontiers, Hold, Scope};
 use super::ledger::Ledger;
 use crate::base::time::Time;
@@ -12,6 +13,8 @@ pub struct Replay {
     /// It says where the replay starts, and for which caches.
     pub hold: Hold,
     pub owed_since: Time,
+    /// With `Some`, it is only for some new rules.
+    pub catch_up: Option<CatchUp>,
 }
 
 #[derive(Default)]
@@ -35,14 +38,29 @@ impl Replays {
         // A replay from an unknown place only purges, so it cannot stand in for one that reads.
         let can_join = |waiting: &&mut Replay| {
             let own = waiting.hold.frontier();
-            waiting.hold.scope() == scope && (own == from || own.earlier(from) != Frontier::Unknown)
+            waiting.catch_up.is_none()
+                && waiting.hold.scope() == scope
+                && (own == from || own.earlier(from) != Frontier::Unknown)
         };
         match self.waiting.iter_mut().find(can_join) {
             Some(waiting) => frontiers.lower(&mut waiting.hold, from),
-            None => {
-                self.waiting.push_back(Replay { hold: frontiers.hold(from, scope), owed_since })
-            }
+            None => self.waiting.push_back(Replay {
+                hold: frontiers.hold(from, scope),
+                owed_since,
+                catch_up: None,
+            }),
         }
+    }
+
+    pub fn catch_up(
+        &mut self,
+        from: &Frontier,
+        catch_up: CatchUp,
+        frontiers: &mut Frontiers,
+        owed_since: Time,
+    ) {
+        let hold = frontiers.hold(from, Scope::All);
+        self.waiting.push_back(Replay { hold, owed_since, catch_up: Some(catch_up) });
     }
 
     pub fn defer(
@@ -53,7 +71,14 @@ impl Replays {
         frontiers: &mut Frontiers,
     ) {
         let (first, replay) = self.deferred.get_or_insert_with(|| {
-            (batch, Replay { hold: frontiers.hold(from, Scope::All), owed_since: committed })
+            (
+                batch,
+                Replay {
+                    hold: frontiers.hold(from, Scope::All),
+                    owed_since: committed,
+                    catch_up: None,
+                },
+            )
         });
         (*first, replay.owed_since) = (batch.min(*first), committed.min(replay.owed_since));
         frontiers.lower(&mut replay.hold, from);
@@ -72,12 +97,12 @@ impl Replays {
         self.deferred.as_ref().map(|(_, replay)| replay.owed_since)
     }
 
-    /// Where the next replay starts, if one is waiting and none is being read.
-    pub fn start_next(&mut self) -> Option<Frontier> {
+    /// The next replay, if one is waiting and none is being read.
+    pub fn start_next(&mut self) -> Option<&Replay> {
         if self.reading.is_some() {
             return None;
         }
-        Some(self.reading.insert(self.waiting.pop_front()?).hold.frontier().clone())
+        Some(self.reading.insert(self.waiting.pop_front()?))
     }
 
     pub fn reading(&self) -> Option<&Replay> {

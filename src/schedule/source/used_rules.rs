@@ -13,7 +13,7 @@ pub type SavedRules = Arc<BTreeSet<Arc<str>>>;
 
 #[derive(Default)]
 pub struct UsedRules {
-    running: SavedRules,
+    pub running: SavedRules,
     retired: Vec<Retired>,
     /// Both of those together.
     pub all: SavedRules,

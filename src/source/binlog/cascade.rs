@@ -74,9 +74,7 @@ impl Cascade {
         match &self.effect {
             Effect::Delete => rule.on.contains(&Operation::Delete),
             Effect::Update { columns, .. } => {
-                let watched = rule.watched.is_none()
-                    || rule.columns().any(|name| columns.contains(&name.to_lowercase()));
-                rule.on.contains(&Operation::Update) && watched
+                rule.on.contains(&Operation::Update) && columns.iter().any(|it| rule.watches(it))
             }
         }
     }

@@ -3,7 +3,6 @@
 //! A template that names one row is *sifted*: a scan reads the row of each key, and spares the key
 //! if the cascade has left that row alone. The other templates are purged.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::cascade::{Cascade, Effect};
@@ -41,7 +40,7 @@ impl Fallout {
             return None;
         }
         let kind = |name: &str| Some(table.column(name)?.1.outline());
-        let mut forms = Form::all(rule, &cascade.child, context, kind)?;
+        let mut forms = Form::as_far_as_known(rule, &cascade.child, context, kind)?;
         forms.retain(|form| form.can_be_purged);
         let patterns = |forms: &[Form]| Vec::from_iter(forms.iter().map(|it| it.pattern.clone()));
         let is_untold = |form: &Form| {
@@ -117,10 +116,9 @@ impl Fallout {
     }
 
     fn request(&self, patterns: Vec<Pattern>) -> Option<Purge> {
-        (!patterns.is_empty()).then(|| Purge {
-            rule: self.rule.name.clone(),
-            caches: self.rule.caches.clone(),
-            patterns: BTreeSet::from_iter(patterns.into_iter().chain(self.messages.clone())).into(),
+        (!patterns.is_empty()).then(|| {
+            let patterns = patterns.into_iter().chain(self.messages.clone()).collect();
+            Purge::new(self.rule.name.clone(), self.rule.caches.clone(), patterns)
         })
     }
 }

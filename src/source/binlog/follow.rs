@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tracing::{error, info, warn};
 
@@ -13,6 +14,7 @@ use super::reader::{Heard, Interruption, Progress, Reader};
 use super::recent::Recent;
 use super::resume::{Resumption, resume};
 use super::survey::Survey;
+use super::trail::Trail;
 use super::watchdog::{self, Watchdog};
 use super::xa::Prepared;
 use crate::base::time::{Time, backoff};
@@ -40,6 +42,12 @@ pub struct StreamInputs {
     pub config: SourceSettings,
     /// A change makes a live stream connect again.
     pub rules: watch::Receiver<Rules>,
+    /// For a replay: the rules that those have replaced since the changes that it reads.
+    pub earlier_rules: Rules,
+    /// Only a live stream adds to it.
+    pub trail: Arc<Mutex<Trail>>,
+    /// It is slower, and lets each action say which statement it is for.
+    pub keeps_events_apart: bool,
     /// The table of binsweep's own checkpoint.
     pub state_table: Option<TableName>,
     pub skew: Skew,
@@ -55,7 +63,7 @@ pub enum StreamStart {
     /// `also_read` are later transactions that were acted on, but not settled. `rules` were in force.
     Checkpoint { bookmark: Arc<Bookmark>, also_read: GtidSet, witness: Witness, rules: Rules },
     /// From a position, or from one that is not known, up to the end of the log and no further.
-    /// The notes are the live stream's, which still has the types of dropped tables.
+    /// The notes are what is known of the tables at that position.
     Replay(Option<Position>, Arc<Notes>),
 }
 
@@ -68,6 +76,8 @@ pub struct Follower {
     /// The rules that were in force when the changes that are yet to be read were made. The
     /// application may have cached those rows under their keys, so they too meet those changes.
     earlier_rules: Rules,
+    /// The rules have changed while the stream was up to date, so there are no such changes.
+    was_up_to_date: bool,
     parting: Parting,
     output: mpsc::Sender<StreamEvent>,
     /// Failures in a row, and those among them in which the log could not be read.
@@ -86,7 +96,7 @@ impl Follower {
         let progress = match start {
             StreamStart::Present => Progress::default(),
             StreamStart::Replay(position, notes) => {
-                let notes = Notes { types: notes.types.clone(), ..Notes::default() }.into();
+                earlier_rules = source.earlier_rules.clone();
                 Progress { position, notes, ..Progress::default() }
             }
             StreamStart::Checkpoint { bookmark, also_read, witness: saved, rules } => {
@@ -104,6 +114,7 @@ impl Follower {
             progress,
             witness,
             earlier_rules,
+            was_up_to_date: false,
             parting,
             output,
             failures,
@@ -119,9 +130,7 @@ impl Follower {
             let complaint = match &interruption {
                 Interruption::Closed => return,
                 Interruption::Reloaded => {
-                    if Time::now().since(self.progress.current) < UP_TO_DATE {
-                        self.earlier_rules = Rules::default();
-                    }
+                    self.was_up_to_date = Time::now().since(self.progress.current) < UP_TO_DATE;
                     self.rewind_to_prepared();
                     continue;
                 }
@@ -186,11 +195,15 @@ impl Follower {
             (Time::now(), conduct_of(&server, catalogue.connection().await?).await?);
         let unread = resumption.take_unlogged(&mut catalogue, &conduct, &self.witness).await?;
         let former = rules.dropped_from(&self.earlier_rules);
-        self.earlier_rules = rules.and(&former);
-        let mut survey = Survey::take(catalogue, config, &self.earlier_rules).await?;
-        let has_former_rules = !former.is_empty();
-        survey.former = former;
+        let mut survey = Survey::take(catalogue, config, &rules.and(&former)).await?;
         survey.catalogue.hang_up().await;
+        survey.former = former;
+        survey.follow(&self.progress.notes);
+        if std::mem::take(&mut self.was_up_to_date) && survey.has_rules_to_retire() {
+            self.earlier_rules = survey.stand_ins;
+            return Err(Interruption::Changed);
+        }
+        self.earlier_rules = survey.rules.clone();
 
         let mut dump =
             Dump::open(&config.endpoint, server.dialect, self.server_id, resumption.start())
@@ -227,11 +240,11 @@ impl Follower {
         let changed = watchdog::conduct_changed(self.source.sightings.clone(), &conduct, looked);
         let is_live = !self.is_replay;
         if is_live {
-            reader.patrol();
+            reader.go_live(self.source.trail.clone());
         }
         let result = tokio::select! {
             biased;
-            result = self.read(&mut reader, &mut dump, has_former_rules) => result,
+            result = self.read(&mut reader, &mut dump) => result,
             error = moved => Err(error.into()),
             Ok(()) = reloads.changed(), if is_live => Err(Interruption::Reloaded),
             () = changed, if is_live => Err(Interruption::Changed),
@@ -268,12 +281,7 @@ impl Follower {
         }
     }
 
-    async fn read(
-        &mut self,
-        reader: &mut Reader,
-        dump: &mut Dump,
-        has_former_rules: bool,
-    ) -> Result<(), Interruption> {
+    async fn read(&mut self, reader: &mut Reader, dump: &mut Dump) -> Result<(), Interruption> {
         let mut watchdog = Watchdog::new(self.source.sightings.clone());
         reader.flush().await?;
         self.tell(StreamEvent::Witnessed(self.witness.clone())).await?;
@@ -286,8 +294,9 @@ impl Follower {
                 dump.expect_heartbeats();
                 if self.is_replay && !reader.has_doubts() {
                     return Ok(());
-                } else if has_former_rules {
-                    self.earlier_rules = Rules::default();
+                } else if !self.is_replay && reader.survey().has_rules_to_retire() {
+                    let Survey { rules, former, stand_ins, .. } = reader.survey();
+                    self.earlier_rules = rules.without(former).and(stand_ins);
                     return Err(Interruption::Changed);
                 }
             }

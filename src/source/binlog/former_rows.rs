@@ -137,8 +137,13 @@ impl Watch {
             own_kinds.push(own);
             decoders.push(decoder);
         }
-        let Some(kinds) = kinds.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
-        let image_shape = ImageShape { table: self.changed.clone(), kinds: own_kinds };
+        // A column that neither table has is one that the rule waits for, or has lost.
+        let lacking = Vec::from_iter((0..kinds.len()).filter(|&column| kinds[column].is_none()));
+        if lacking.iter().any(|&column| columns[column].is_some()) {
+            return Ok(None);
+        }
+        let kinds = Vec::from_iter(kinds.into_iter().map(|it| it.unwrap_or(Kind::Unsupported)));
+        let image_shape = ImageShape { table: self.changed.clone(), kinds: own_kinds, lacking };
         let mapper = Mapper::after_lookup(&self.rule, &image_shape, &kinds, &shape.survey.context);
         Ok(mapper.ok().map(|mapper| Method::Direct(mapper, decoders)))
     }

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use super::trail::Traced;
 use crate::model::actions::Purge;
+use crate::model::occasion::Occasion;
 use crate::model::reason::Reason;
 use crate::model::work::{BATCH_BYTES, FilterChange, Unknown, Work};
 use crate::rules::{Made, Rule};
@@ -21,12 +23,15 @@ pub struct Gather {
     unknown: Vec<(Arc<Rule>, Unknown)>,
     purges: Vec<Purge>,
     pub has_unlogged_cause: bool,
+    /// With `Some`, every action is for this one statement.
+    pub occasion: Option<Arc<Occasion>>,
 }
 
 pub struct Slot {
     pub rule: Arc<Rule>,
     pub rows: u64,
     pub made: Made,
+    pub traced: Traced,
 }
 
 impl Gather {
@@ -38,7 +43,12 @@ impl Gather {
         let index =
             self.slots.iter().rposition(|slot| Arc::ptr_eq(&slot.rule, rule)).unwrap_or_else(
                 || {
-                    self.slots.push(Slot { rule: rule.clone(), rows: 0, made: Made::default() });
+                    self.slots.push(Slot {
+                        rule: rule.clone(),
+                        rows: 0,
+                        made: Made::default(),
+                        traced: Traced::default(),
+                    });
                     self.slots.len() - 1
                 },
             );
@@ -76,26 +86,25 @@ impl Gather {
     pub fn add_unknown(
         &mut self,
         rule: &Arc<Rule>,
-        reason: Reason,
+        (reason, occasion): (Reason, Option<&Occasion>),
         purges: impl IntoIterator<Item = Purge>,
     ) {
         let mut purges = purges.into_iter().peekable();
         let is_same = |(own, known): &&mut (Arc<Rule>, Unknown)| {
             known.reason == reason && Arc::ptr_eq(own, rule)
         };
-        match self.unknown.iter_mut().find(is_same) {
-            Some((_, known)) => known.changes += 1,
-            None => {
-                let purged = purges.peek().is_some() && rule.can_be_purged_whole();
-                let unknown = Unknown { rule: rule.name.clone(), reason, changes: 1, purged };
-                self.unknown.push((rule.clone(), unknown));
-            }
-        }
+        let purged = purges.peek().is_some() && rule.can_be_purged_whole();
+        let (name, occasion) = (rule.name.clone(), occasion.cloned());
+        let unknown = Unknown { rule: name, reason, changes: 1, purged, occasion };
         // The patterns are made anew when a table changes, and then both are wanted.
         for purge in purges {
             if !self.purges.iter().any(|old| Arc::ptr_eq(&old.patterns, &purge.patterns)) {
-                self.purges.push(purge);
+                self.purges.push(purge.because(unknown.cause()));
             }
+        }
+        match self.unknown.iter_mut().find(is_same) {
+            Some((_, known)) => known.changes += 1,
+            None => self.unknown.push((rule.clone(), unknown)),
         }
     }
 
@@ -113,8 +122,8 @@ impl Gather {
                 None => work.unknown.push(unknown),
             }
         }
-        for Slot { rule, rows, made } in self.slots.into_iter().filter(|slot| slot.rows > 0) {
-            made.add_to(work, &rule, rows, || purge(&rule));
+        for Slot { rule, rows, made, .. } in self.slots.into_iter().filter(|slot| slot.rows > 0) {
+            made.add_to(work, &rule, (rows, self.occasion.as_ref()), || purge(&rule));
         }
     }
 

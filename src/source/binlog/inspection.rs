@@ -5,30 +5,39 @@ use std::sync::Arc;
 use super::cascade::{Cascade, Cause};
 use super::fallout::purging_column;
 use super::{Known, Survey};
+use crate::model::bookmark::Notes;
 use crate::model::column::Kind;
 use crate::model::problem;
 use crate::model::problem::Finding;
 use crate::model::table::Table;
 use crate::model::table_name::TableName;
-use crate::rules::{Mapper, Rule};
+use crate::rules::{Flaw, Mapper, Rule};
 
 const SEE_GRANTS: &str = "or give the account the grants that `binsweep grants` prints";
 
 impl Survey {
-    /// What stands in the way of each rule, or that it fits.
+    /// What stands in the way of each rule, or that it fits. Every missing name is an error.
     pub fn findings(&self) -> Vec<Finding> {
+        self.inspect(None)
+    }
+
+    /// The same for a running daemon, whose `notes` tell a name that is gone from one that is yet to come.
+    pub fn findings_after(&self, notes: &Notes) -> Vec<Finding> {
+        self.inspect(Some(notes))
+    }
+
+    fn inspect(&self, notes: Option<&Notes>) -> Vec<Finding> {
         let mut findings = self.filter_findings();
         findings
             .extend(self.tables.iter().filter(|(_, it)| it.is_unreadable()).flat_map(unreadable));
-        for rule in self.rules.iter().filter(|rule| !self.former.has(rule)) {
-            let mut inspection = Inspection {
-                survey: self,
-                rule,
-                subject: format!("rule {}", rule.name),
-                findings: Vec::new(),
-            };
+        for rule in self.rules.iter().filter(|it| !self.former.has(it) || self.stand_ins.has(it)) {
+            let subject = format!("rule {}", rule.name);
+            let mut inspection =
+                Inspection { survey: self, notes, rule, subject, findings: Vec::new() };
             inspection.run();
-            findings.append(&mut inspection.findings);
+            // The file no longer has a stand-in, so nobody can mend it.
+            let matters = |it: &Finding| !self.former.has(rule) || it.stops_first_start;
+            findings.extend(inspection.findings.into_iter().filter(matters));
         }
         findings
     }
@@ -36,6 +45,7 @@ impl Survey {
 
 struct Inspection<'a> {
     survey: &'a Survey,
+    notes: Option<&'a Notes>,
     rule: &'a Arc<Rule>,
     subject: String,
     findings: Vec<Finding>,
@@ -58,11 +68,11 @@ impl Inspection<'_> {
             .filter(|pattern| !covered.iter().any(|(name, _)| pattern.matches(name, ignores_case)))
         {
             let message = format!("there is no table {pattern} that the account can see");
-            self.add(Finding::fatal(
-                &self.subject,
-                message,
-                format!("correct `table` (a view has no rows of its own), {SEE_GRANTS}"),
-            ));
+            let fix = format!("correct `table` (a view has no rows of its own), {SEE_GRANTS}");
+            let mut seen = self.notes.iter().flat_map(|notes| notes.types.keys());
+            let is_lost =
+                seen.any(|name| pattern.matches(name, ignores_case)) && !survey.is_relieved(rule);
+            self.add_missing(Finding::fatal(&self.subject, message, fix), !is_lost);
         }
         for (name, table) in &tables {
             self.columns(name, table);
@@ -104,6 +114,31 @@ impl Inspection<'_> {
         }
     }
 
+    fn has_lost(&self, rule: &Arc<Rule>, table: &TableName, column: &str) -> bool {
+        self.notes.is_some_and(|notes| self.survey.has_lost(rule, (table, column), notes))
+    }
+
+    /// A running daemon waits for a name that a migration may yet bring.
+    fn add_missing(&mut self, finding: Finding, is_awaited: bool) {
+        if !is_awaited || self.notes.is_none() {
+            return self.add(finding);
+        }
+        let Finding { subject, message, fix, .. } = finding;
+        let meanwhile = match self.survey.is_relieved(self.rule) {
+            true => "its earlier version goes on",
+            false => "meanwhile makes the keys that it can",
+        };
+        let message = format!("{message}, so the rule waits, and {meanwhile}");
+        let fix = format!("run the migration that adds it, or else {}", fix.unwrap_or_default());
+        self.add(Finding::warning(subject, message, fix).of_kind(problem::Kind::RuleWaiting));
+    }
+
+    fn add_outdated(&mut self, message: String, fix: &str) {
+        self.add(
+            Finding::warning(&self.subject, message, fix).of_kind(problem::Kind::RuleOutdated),
+        );
+    }
+
     /// Something that would purge again and again, which the rule must accept in so many words.
     fn standing_cause(&mut self, message: String, fix: &str) {
         if self.rule.on_unknown.is_none() {
@@ -117,19 +152,40 @@ impl Inspection<'_> {
     }
 
     fn columns(&mut self, name: &TableName, table: &Table) {
-        let (rule, known) = (self.rule, &self.survey.tables[name]);
+        let known = &self.survey.tables[name];
+        let rule = known.own(self.rule);
         if let Some(problem) = lookup_problem(rule, table, known) {
             let fix = format!("correct `lookup`, {SEE_GRANTS}");
-            return self.add(Finding::fatal(&self.subject, format!("for {name}, {problem}"), fix));
+            let finding = Finding::fatal(&self.subject, format!("for {name}, {problem}"), fix);
+            let may_come = matches!(known.lookup(rule), Some(Err(refusal)) if refusal.lacks_a_name);
+            let mut looked_up = rule.used.iter().filter(|used| table.column(used).is_none());
+            let is_awaited = may_come && !looked_up.any(|used| self.has_lost(rule, name, used));
+            return self.add_missing(finding, is_awaited);
         }
+        // The stream has yet to read what has become of such a column, which may be a rename.
+        let followed = self.notes.and_then(|notes| notes.definitions.current(name));
+        let is_ahead = |column: &str| followed.is_some_and(|it| it.column(column).is_some());
         let find = |wanted: &String| known.columns(rule).find(|column| column.is_named(wanted));
-        for missing in rule.columns().filter(|column| find(column).is_none()) {
-            let names: Vec<_> = known.columns(rule).map(|column| column.name.as_str()).collect();
-            self.add(Finding::fatal(
-                &self.subject,
-                format!("{name} has no column `{missing}`"),
-                format!("use one of: {:.400}", names.join(", ")),
-            ));
+        let names =
+            Vec::from_iter(known.columns(rule).map(|column| column.name.as_str())).join(", ");
+        for (index, (written, present)) in rule.written().columns().zip(rule.columns()).enumerate()
+        {
+            let message = format!("{name} has no column `{present}`");
+            let is_lost = self.has_lost(rule, name, present) && !is_ahead(present);
+            if find(present).is_some() && written != present {
+                let message = format!(
+                    "`{written}` in {name} has been renamed to `{present}`, which the rule follows"
+                );
+                self.add_outdated(message, "write the new name in the rule");
+            } else if is_lost && (index >= rule.used.len() || !rule.keys_use(index)) {
+                self.add_outdated(
+                    format!("{message} any more, so the rule counts more changes"),
+                    "take it out of the rule",
+                );
+            } else if find(present).is_none() && !is_ahead(present) {
+                let fix = format!("use one of: {names:.400}");
+                self.add_missing(Finding::fatal(&self.subject, message, fix), !is_lost);
+            }
         }
         let Some(columns) = rule.used.iter().map(find).collect::<Option<Vec<_>>>() else {
             return;
@@ -145,14 +201,17 @@ impl Inspection<'_> {
                 ));
             }
         };
+        for Flaw { problem, fix } in mapper.flaws(rule) {
+            self.add(Finding::error(&self.subject, problem, fix));
+        }
         for template in mapper.open_ended(rule).into_iter().filter(|_| rule.purges()) {
             let message = format!(
-                "{template} starts or ends in free text, so a purge also takes any other key that has the same literal parts"
+                "{template} has too little literal text before its free text, so a purge also takes other keys that only look a little like it"
             );
             self.add(Finding::warning(
                 &self.subject,
                 message,
-                "keep those parts for these keys alone, or put literal text at both ends",
+                "start the keys with a fixed word and a separator, as in user:{name}",
             ));
         }
 
@@ -169,22 +228,6 @@ impl Inspection<'_> {
                 );
             }
             match kind {
-                Kind::Text(collation)
-                    if collation.ignores_case() && rule.keys_keep_case_of(index) =>
-                {
-                    let message = format!(
-                        "`{}` ignores case ({}), so the application may cache Oslo's row as oslo",
-                        column.name, collation.name
-                    );
-                    self.add(Finding::warning(
-                        &self.subject,
-                        message,
-                        format!(
-                            "lower-case the key in the application, and write lower({}) here",
-                            column.name
-                        ),
-                    ));
-                }
                 Kind::Enum(labels) | Kind::Set(labels)
                     if !has_metadata && labels.labels.contains(&None) && rule.keys_use(index) =>
                 {
@@ -202,7 +245,7 @@ impl Inspection<'_> {
     }
 
     fn cascade(&mut self, cascade: &Cascade) {
-        let (rule, parent) = (self.rule, &cascade.parent);
+        let (rule, parent) = (self.survey.tables[&cascade.child].own(self.rule), &cascade.parent);
         let server = &self.survey.catalogue.server;
         if !cascade.matters_to(rule) || server.variable("innodb_native_foreign_keys") == "OFF" {
             return;
@@ -244,9 +287,9 @@ fn unreadable((name, known): (&TableName, &Known)) -> Option<Finding> {
 }
 
 fn lookup_problem(rule: &Rule, table: &Table, known: &Known) -> Option<String> {
-    let columns = match known.lookups.get(&rule.saved)? {
+    let columns = match known.lookup(rule)? {
         Ok(columns) => columns,
-        Err(refusal) => return Some(format!("the server refuses the lookup: {refusal}")),
+        Err(refusal) => return Some(format!("the server refuses the lookup: {}", refusal.message)),
     };
     columns.iter().find_map(|column| {
         let (name, used) = (&column.name, rule.used.iter().position(|it| column.is_named(it)));
@@ -254,7 +297,7 @@ fn lookup_problem(rule: &Rule, table: &Table, known: &Known) -> Option<String> {
             return Some(format!("the lookup's column `{name}` is also the table's; rename it with AS"));
         }
         let is_needed_first = used.is_some_and(|index| !rule.may_look_up(index))
-            || rule.watched.iter().flatten().any(|it| column.is_named(it));
+            || rule.watched.iter().flatten().chain(&rule.ignored).any(|it| column.is_named(it));
         is_needed_first.then(|| {
             format!("`{name}` comes from the lookup, so it cannot be a parameter or be in `where` or `columns`")
         })

@@ -10,8 +10,10 @@ use super::rows::{Change, Layout, Stored};
 use super::shape::{Binding, Shape};
 use super::survey::Survey;
 use super::table_map::TableMap;
+use super::trail::Fate;
 use super::value::Decoder;
 use crate::model::actions::Purge;
+use crate::model::bookmark::Notes;
 use crate::model::position::FilePosition;
 use crate::model::reason::Reason;
 use crate::model::table::Table;
@@ -23,6 +25,8 @@ use crate::source::client::Error;
 
 pub struct Plan {
     pub table: TableName,
+    /// The same, as it is shown.
+    pub label: Arc<str>,
     pub layout: Layout,
     pub targets: Vec<Target>,
     /// For the rules whose lookups read this table.
@@ -51,7 +55,8 @@ enum Route {
 }
 
 pub enum RowOutcome {
-    Ignored,
+    /// With the setting that has dropped it.
+    Ignored(Fate),
     Matched,
     Unknown(Reason),
 }
@@ -64,7 +69,7 @@ impl Plan {
     /// `rest` is the table map after its name. `table` is from the catalogue at `noted`, or else is
     /// known to be the rows' own definition.
     pub async fn make(
-        survey: &mut Survey,
+        (survey, notes): (&mut Survey, &Notes),
         name: TableName,
         rest: Input<'_>,
         table: Option<Arc<Table>>,
@@ -72,6 +77,7 @@ impl Plan {
     ) -> Result<Self, Error> {
         let mut plan = Self {
             table: name.clone(),
+            label: name.to_string().into(),
             layout: Layout::default(),
             targets: Vec::new(),
             lookouts: Vec::new(),
@@ -104,7 +110,7 @@ impl Plan {
         let mut shape = map.and_then(|map| Shape::new(survey, map, table));
         for (rule, covered, cascade) in wanted {
             let binding = match &mut shape {
-                Some(shape) => shape.bind(&rule, &covered, cascade.as_ref()).await?,
+                Some(shape) => shape.bind(&rule, (&covered, notes), cascade.as_ref()).await?,
                 None => None,
             };
             let mut fallout = None;
@@ -215,8 +221,35 @@ impl Target {
                 || binding.derived.iter().any(|&column| change.new[column] == Stored::Absent)
         };
         if logged == Operation::Update && !binding.watched.as_ref().is_none_or(touched) {
-            return RowOutcome::Ignored;
+            return RowOutcome::Ignored(Fate::Columns);
         }
+        self.with_images(binding, logged, change, scratch, |images| outcome(binding, images, made))
+    }
+
+    /// Makes what a change would have made, had the rule not dropped it.
+    pub fn make_anyway<'a>(
+        &self,
+        logged: Operation,
+        change: &Change<'a>,
+        scratch: &mut Scratch<'a>,
+        made: &mut Made,
+    ) {
+        if let (Some(binding), Route::Direct, None) = (&self.binding, &self.route, &self.rule.bloom)
+        {
+            self.with_images(binding, logged, change, scratch, |it| {
+                binding.mapper.make(it, made).ok()
+            });
+        }
+    }
+
+    fn with_images<'a, T>(
+        &self,
+        binding: &Binding,
+        logged: Operation,
+        change: &Change<'a>,
+        scratch: &mut Scratch<'a>,
+        then: impl FnOnce(&[&[Cell<'a>]]) -> T,
+    ) -> T {
         let (operation, to_null) = match self.route {
             Route::Direct => (logged, false),
             Route::Cascade { effect, to_null, .. } => (effect, to_null),
@@ -248,18 +281,24 @@ impl Target {
         let skipped = usize::from(differs && self.rule.bloom.is_some());
         let images = &[first.as_slice(), second.as_slice()][skipped..=usize::from(differs)];
         if binding.padded.is_empty() {
-            return outcome(binding, images, made);
+            return then(images);
         }
         let respelt = respell(binding, images);
-        outcome(binding, &respelt.iter().map(Vec::as_slice).collect::<Vec<_>>(), made)
+        then(&respelt.iter().map(Vec::as_slice).collect::<Vec<_>>())
     }
 }
 
 fn outcome(binding: &Binding, images: &[&[Cell<'_>]], made: &mut Made) -> RowOutcome {
     if !binding.mapper.matches(images) {
-        return RowOutcome::Ignored;
+        return RowOutcome::Ignored(Fate::Where);
     }
-    binding.mapper.make(images, made).map_or_else(RowOutcome::Unknown, |()| RowOutcome::Matched)
+    match (binding.mapper.make(images, made), binding.has_lost_keys) {
+        (Ok(()), false) => RowOutcome::Matched,
+        (Ok(()), true) => RowOutcome::Unknown(Reason::Column),
+        // Each of the two would purge only a part.
+        (Err(Reason::Cascade), true) => RowOutcome::Unknown(Reason::Schema),
+        (Err(reason), _) => RowOutcome::Unknown(reason),
+    }
 }
 
 /// A parent's images, once for each way in which its children may be padded.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::cascade::{Cascade, Cause, Padding};
+use super::migrations::Lack;
 use super::survey::Survey;
 use super::table_map::{Described, Format, TableMap};
 use super::value::Decoder;
+use crate::model::bookmark::Notes;
 use crate::model::collation::Collation;
 use crate::model::column::{BINARY, Definition, JSON_COLLATION, Kind, Labels};
 use crate::model::lookup::ImageShape;
@@ -27,6 +29,8 @@ pub struct Binding {
     pub misreported: Vec<usize>,
     /// The `used` columns that a cascade's child may pad in another way than its parent.
     pub padded: Vec<(usize, Padding)>,
+    /// Some of the rule's templates need a column that the table has lost.
+    pub has_lost_keys: bool,
 }
 
 pub struct Shape<'a> {
@@ -115,12 +119,12 @@ impl<'a> Shape<'a> {
 
     pub async fn bind(
         &mut self,
-        rule: &Rule,
-        name: &TableName,
+        rule: &Arc<Rule>,
+        (name, notes): (&TableName, &Notes),
         cascade: Option<&Cascade>,
     ) -> Result<Option<Binding>, Error> {
         let (mut decoders, mut kinds) = (Vec::new(), Vec::new());
-        for (index, used) in rule.used.iter().enumerate() {
+        for used in &rule.used {
             let source = cascade.map_or(Some(used.as_str()), |cascade| cascade.parent_column(used));
             let in_row = source.filter(|source| self.index(source).is_some());
             let decoder = match in_row {
@@ -132,47 +136,55 @@ impl<'a> Shape<'a> {
                 Some(_) => decoder.as_ref().map(|decoder| decoder.kind.clone()),
                 None => in_child(),
             };
-            if kind.is_none() && (in_row.is_some() || !rule.may_look_up(index)) {
+            if kind.is_none() && (in_row.is_some() || (cascade.is_some() && source.is_some())) {
                 return Ok(None);
             }
             kinds.push(kind);
             decoders.push(decoder);
         }
-        let own = rule.used.iter().zip(&kinds).filter(|(_, kind)| kind.is_some()).map(|it| it.0);
-        let watched: Option<Vec<&String>> = match cascade.map(|cascade| &cascade.cause) {
-            None => rule.watched.as_ref().map(|watched| own.chain(watched).collect()),
-            Some(Cause::Update(columns)) => Some(columns.iter().collect()),
+        let Some(lack) = Lack::of(self.survey, rule, (name, notes), &kinds) else {
+            return Ok(None);
+        };
+        lack.columns.iter().for_each(|&column| kinds[column] = Some(Kind::Unsupported));
+
+        let watched: Option<Vec<_>> = match cascade.map(|cascade| &cascade.cause) {
+            None => self.watched_by(rule).filter(|_| lack.columns.is_empty()),
+            Some(Cause::Update(columns)) => columns.iter().map(|name| self.index(name)).collect(),
             Some(Cause::Delete) => None,
         };
-        // If a watched column is gone, every update counts.
-        let watched: Option<Vec<_>> =
-            watched.and_then(|names| names.into_iter().map(|name| self.index(name)).collect());
-        let generated = self
-            .table
-            .iter()
-            .flat_map(|table| table.generated())
-            .filter(|name| rule.columns().any(|ours| ours.to_lowercase() == *name));
-        let derived = generated.filter_map(|name| self.index(&name)).collect();
+        let generated = self.table.iter().flat_map(|table| table.generated());
+        let generated = Vec::from_iter(generated.filter(|name| rule.watches(name)));
+        let is_named = |name: &&String| rule.columns().any(|ours| ours.to_lowercase() == **name);
+        let derived = generated.iter().filter(|name| cascade.is_none() || is_named(name));
+        let derived = derived.filter_map(|name| self.index(name)).collect();
         let misreports =
             |name: &String| cascade.is_none() && self.table.iter().any(|it| it.misreports(name));
         let misreported =
             (0..rule.used.len()).filter(|&index| misreports(&rule.used[index])).collect();
-        let watched = watched.filter(|_| !rule.columns().any(misreports));
+        let watched = watched.filter(|_| !generated.iter().any(misreports));
         let padding = |(index, decoder): (usize, &Option<Decoder>)| {
             let (_, column) = self.survey.table(&cascade?.child)?.column(&rule.used[index])?;
             Some((index, Padding::of(column, &decoder.as_ref()?.kind)?))
         };
         let padded = decoders.iter().enumerate().filter_map(padding).collect();
-        let table = cascade.map_or(name, |cascade| &cascade.child).clone();
-        let mapper = Mapper::before_lookup(rule, ImageShape { table, kinds }, &self.survey.context);
+        let image_shape = ImageShape { table: name.clone(), kinds, lacking: lack.columns };
+        let mapper = Mapper::before_lookup(rule, image_shape, &self.survey.context);
         Ok(mapper.ok().map(|mapper| Binding {
-            mapper,
+            mapper: if lack.stops_lookup { mapper.without_lookup() } else { mapper },
+            has_lost_keys: lack.has_lost_keys,
             decoders,
             watched,
             derived,
             misreported,
             padded,
         }))
+    }
+
+    /// `None` if every update counts, as it also does while one of the rule's `columns` is missing.
+    fn watched_by(&self, rule: &Rule) -> Option<Vec<usize>> {
+        let has_all = rule.watched.iter().flatten().all(|name| self.index(name).is_some());
+        let names = (has_all && !rule.watches_every_column()).then(|| self.names())?;
+        Some((0..names.len()).filter(|&index| rule.watches(&names[index])).collect())
     }
 
     pub async fn decoder(&mut self, name: &str) -> Result<Option<Decoder>, Error> {

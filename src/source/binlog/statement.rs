@@ -90,6 +90,47 @@ pub fn parse(text: &str, mode: Mode, schema: &str, ignores_case: bool) -> Statem
     parser.statement().unwrap_or(Statement::Unrecognised)
 }
 
+/// What a log may say of a statement, whose text can hold rows' values.
+pub fn kind(text: &[u8]) -> &'static str {
+    const KINDS: [&str; 17] = [
+        "ALTER TABLE",
+        "CREATE TABLE",
+        "DROP TABLE",
+        "RENAME TABLE",
+        "DROP DATABASE",
+        "DROP SCHEMA",
+        "TRUNCATE",
+        "ALTER",
+        "CREATE",
+        "DROP",
+        "INSERT",
+        "REPLACE",
+        "UPDATE",
+        "DELETE",
+        "LOAD",
+        "SELECT",
+        "XA COMMIT",
+    ];
+    let start = String::from_utf8_lossy(&text[..text.len().min(4096)]);
+    let mut tokens = Lexer::new(&start, Mode::default());
+    KINDS.into_iter().find(|kind| tokens.accept(kind)).unwrap_or("a statement")
+}
+
+impl Statement {
+    /// The first few that it names, with commas between them.
+    pub fn tables(&self) -> String {
+        let names: BTreeSet<_> = match self {
+            Self::Define(ddl) => {
+                ddl.reshaped.iter().chain(ddl.emptied.iter().map(|it| &it.0)).collect()
+            }
+            Self::Write { tables, .. } => tables.iter().collect(),
+            _ => BTreeSet::new(),
+        };
+        let schema = if let Self::Define(ddl) = self { ddl.dropped_schema.clone() } else { None };
+        Vec::from_iter(names.iter().take(5).map(ToString::to_string).chain(schema)).join(", ")
+    }
+}
+
 struct Parser<'a> {
     tokens: Lexer<'a>,
     schema: &'a str,

@@ -9,11 +9,10 @@ use super::filters::Filter;
 use super::former_rows::Watch;
 use crate::model::column::Definition;
 use crate::model::context::Context;
-use crate::model::pattern::Pattern;
 use crate::model::position::FilePosition;
-use crate::model::table::Table;
+use crate::model::table::{Renames, Table};
 use crate::model::table_name::TableName;
-use crate::rules::{Mapper, Rule, Rules, TablePattern};
+use crate::rules::{Rule, Rules, TablePattern};
 use crate::source::SourceSettings;
 use crate::source::catalogue::{Catalogue, Look, Trouble};
 use crate::source::client::Error;
@@ -26,6 +25,10 @@ pub struct Survey {
     pub rules: Rules,
     /// Those among the rules that the configuration no longer has. They only finish older changes.
     pub former: Rules,
+    /// Those among the former that go on, since a rule that has taken their place is waiting.
+    pub stand_ins: Rules,
+    /// What the tables' rules follow.
+    pub(super) renames: BTreeMap<TableName, Renames>,
     pub context: Context,
     pub tables: BTreeMap<TableName, Known>,
     /// The tables that have been read, and not yet compared with their followed definitions.
@@ -54,9 +57,17 @@ pub struct Known {
     pub began: FilePosition,
     /// The end of the log just after. Rows before this may have been written under another.
     pub noted: FilePosition,
+    /// Each knows this table's columns by their present names.
     pub rules: Vec<Arc<Rule>>,
-    /// By the rule's saved form: the columns of its lookup's result, or why the server refuses that query.
-    pub lookups: BTreeMap<Arc<str>, Result<Vec<Definition>, String>>,
+    /// By the saved form of the rule as it is written: the columns of its lookup's result.
+    lookups: BTreeMap<Arc<str>, Result<Vec<Definition>, Refusal>>,
+}
+
+/// Why the server refuses a lookup.
+pub struct Refusal {
+    pub message: String,
+    /// It names a table or a column that is not there, so a migration may yet cure it.
+    pub lacks_a_name: bool,
 }
 
 impl Known {
@@ -69,9 +80,13 @@ impl Known {
         self.trouble.as_ref().is_some_and(|trouble| *trouble != Trouble::Denied)
     }
 
+    pub fn lookup(&self, rule: &Rule) -> Option<&Result<Vec<Definition>, Refusal>> {
+        self.lookups.get(&rule.written().saved)
+    }
+
     /// The table's columns, and then those that the rule's lookup gives.
     pub fn columns(&self, rule: &Rule) -> impl Iterator<Item = &Definition> {
-        let looked_up = self.lookups.get(&rule.saved).into_iter().flatten().flatten();
+        let looked_up = self.lookup(rule).into_iter().flatten().flatten();
         self.table.iter().flat_map(|table| &table.columns).chain(looked_up)
     }
 }
@@ -97,6 +112,8 @@ impl Survey {
             tables: BTreeMap::new(),
             unsettled: BTreeSet::new(),
             former: Rules::default(),
+            stand_ins: Rules::default(),
+            renames: BTreeMap::new(),
             cascades: Vec::new(),
             watches: Vec::new(),
             merges: Vec::new(),
@@ -232,12 +249,13 @@ impl Survey {
         // A glob also fits a MariaDB sequence, whose one row changes at each refill of its cache.
         let is_sequence = table.as_ref().is_some_and(|table| table.is_sequence);
         let rules = self.rules.of_table(name, self.ignores_case()).filter(|_| !is_sequence);
-        let (rules, lookups) = (rules.cloned().collect(), BTreeMap::new());
+        let renames = self.renames.get(name).cloned().unwrap_or_default();
+        let (rules, lookups) = (rules.map(|it| it.following(&renames)).collect(), BTreeMap::new());
         Known { table, trouble, may_have_lost_rows, began, noted, rules, lookups }
     }
 
     /// Works out again what depends on the tables that were `read`. A glob can cover thousands of others.
-    fn relate_tables(&mut self, read: &BTreeSet<TableName>) {
+    pub(super) fn relate_tables(&mut self, read: &BTreeSet<TableName>) {
         let children = self.cascades.iter().filter(|it| read.contains(&it.parent));
         let watchers = self.watches.iter().filter(|it| read.contains(&it.table));
         let touched: BTreeSet<_> = (children.map(|it| &it.child))
@@ -296,14 +314,19 @@ impl Survey {
                     Some(session) => session,
                     None => Session::open(&mut self.catalogue).await?,
                 };
-                let columns =
-                    match session.prepare(&self.catalogue, &name.schema, &lookup.query).await {
-                        Ok(prepared) => Ok(prepared.columns),
-                        Err(Failure::Away(error)) => return Err(error),
-                        Err(refusal) => Err(refusal.to_string()),
-                    };
+                let columns = match session
+                    .prepare(&self.catalogue, &name.schema, &lookup.query)
+                    .await
+                {
+                    Ok(prepared) => Ok(prepared.columns),
+                    Err(Failure::Away(error)) => return Err(error),
+                    Err(refusal) => Err(Refusal {
+                        lacks_a_name: matches!(&refusal, Failure::Refused(it) if it.lacks_a_name()),
+                        message: refusal.to_string(),
+                    }),
+                };
                 open = columns.is_ok().then_some(session);
-                known.lookups.insert(rule.saved.clone(), columns);
+                known.lookups.insert(rule.written().saved.clone(), columns);
                 self.unsettled.insert(name.clone());
             }
         }
@@ -323,9 +346,10 @@ impl Survey {
 
     /// The rules of the table, read or not, and of each MERGE table that shows its rows.
     pub fn rules_showing<'a>(&'a self, name: &'a TableName) -> impl Iterator<Item = &'a Arc<Rule>> {
-        let is_sequence = self.table(name).is_some_and(|table| table.is_sequence);
+        let unread = (!self.tables.contains_key(name))
+            .then(|| self.rules.of_table(name, self.ignores_case()));
         let merges = self.merges.iter().filter(move |(_, part)| part == name);
-        (self.rules.of_table(name, self.ignores_case()).filter(move |_| !is_sequence))
+        (self.rules_of(name).iter().chain(unread.into_iter().flatten()))
             .chain(merges.flat_map(|(merge, _)| self.rules_of(merge)))
     }
 
@@ -359,49 +383,5 @@ impl Survey {
     /// `None` if the cascade purges the rule whole.
     pub fn fallout(&self, cascade: &Cascade, rule: &Arc<Rule>) -> Option<Fallout> {
         Fallout::of(cascade, rule, self.table(&cascade.child)?, &self.context)
-    }
-
-    /// What the rule's keys look like, with the types that its tables have now and had `before`.
-    pub fn patterns(
-        &self,
-        rule: &Rule,
-        before: &BTreeMap<TableName, Vec<Definition>>,
-    ) -> BTreeSet<Pattern> {
-        let names: BTreeSet<_> = self
-            .tables
-            .keys()
-            .chain(before.keys())
-            .filter(|name| rule.covers(name, self.ignores_case()))
-            .collect();
-        let shapes = |name: &TableName| {
-            let present = self.tables.get(name).filter(|known| known.table.is_some());
-            let present = present.map(|known| known.columns(rule).collect());
-            let versions = present.into_iter().chain(before.get(name).map(Vec::from_iter));
-            let outline = |columns: Vec<&Definition>| {
-                let find = |used: &String| {
-                    columns.iter().find(|column| column.is_named(used)).map(|it| it.outline())
-                };
-                rule.used.iter().map(find).collect::<Option<Vec<_>>>()
-            };
-            versions.filter_map(outline).collect::<Vec<_>>()
-        };
-        // A table that came and went unseen is taken to have been like the rule's others.
-        let typical = names
-            .iter()
-            .map(|name| shapes(name))
-            .find(|shapes| !shapes.is_empty())
-            .unwrap_or_default();
-        let mut patterns = BTreeSet::new();
-        for name in names {
-            let own = shapes(name);
-            for kinds in if own.is_empty() { &typical } else { &own } {
-                patterns.extend(
-                    Mapper::new(rule, name, kinds, &self.context)
-                        .iter()
-                        .flat_map(|mapper| mapper.patterns(rule)),
-                );
-            }
-        }
-        patterns
     }
 }

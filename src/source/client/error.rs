@@ -30,6 +30,11 @@ impl Error {
         matches!(self.code(), Some(1044 | 1142 | 1143 | 1227))
     }
 
+    /// A schema, a table or a column is not there. A missing table may also be reported as denied.
+    pub fn lacks_a_name(&self) -> bool {
+        matches!(self.code(), Some(1049 | 1054 | 1142 | 1146))
+    }
+
     /// Another session has held a lock for too long.
     pub fn is_lock_timeout(&self) -> bool {
         self.code() == Some(1205)

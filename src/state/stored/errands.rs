@@ -29,11 +29,24 @@ pub struct Request {
     pub rules: Vec<Arc<str>>,
     /// The place of each of those rules' caches, by its name.
     pub caches: BTreeMap<String, String>,
-    /// How far back to replay, from when it was asked. `None` purges.
+    /// How far back to replay, from when it was asked. With neither this nor `stale`, it purges.
     #[serde(with = "humantime_serde")]
     pub since: Option<Duration>,
+    /// The only keys to delete.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stale: Vec<StaleName>,
     /// The command has done it, and the leader need only know.
     pub is_done: bool,
+}
+
+/// A key, or a field of one, that an audit has found stale.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StaleName {
+    pub cache: String,
+    pub rule: Arc<str>,
+    /// In hex, and without the cache's prefix.
+    pub key: String,
+    pub field: Option<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +99,9 @@ pub struct Tally {
     /// Why some keys could not be known, where a purge has taken them and where none has.
     pub purged_for: BTreeSet<String>,
     pub left_for: BTreeSet<String>,
+    /// The same in words, with the tables and the statements.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<String>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

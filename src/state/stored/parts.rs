@@ -49,6 +49,9 @@ pub struct StoredNotes {
     doubts: BTreeMap<TableName, StoredFilePosition>,
     types: BTreeMap<TableName, Vec<StoredColumn>>,
     parents: BTreeMap<TableName, BTreeSet<TableName>>,
+    /// Each column's present name, by an earlier one.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    renames: BTreeMap<TableName, BTreeMap<String, String>>,
 }
 
 /// Version 1 had only the first three fields.
@@ -156,11 +159,19 @@ impl From<StoredRequired> for RequiredPosition {
 }
 
 impl StoredNotes {
-    pub fn of(Notes { doubts, types, parents, definitions: _ }: &Notes) -> Self {
+    pub fn of(Notes { doubts, types, parents, renames, definitions: _ }: &Notes) -> Self {
         Self {
             doubts: doubts.iter().map(|(table, until)| (table.clone(), until.into())).collect(),
             types: types.iter().map(|(table, columns)| (table.clone(), each(columns))).collect(),
             parents: parents.clone(),
+            renames: (renames.iter())
+                .map(|(table, it)| {
+                    (
+                        table.clone(),
+                        it.iter().map(|(old, new)| (old.clone(), new.clone())).collect(),
+                    )
+                })
+                .collect(),
         }
     }
 
@@ -169,6 +180,9 @@ impl StoredNotes {
             doubts: self.doubts.into_iter().map(|(table, until)| (table, until.into())).collect(),
             types: self.types.into_iter().map(|(table, columns)| (table, each(columns))).collect(),
             parents: self.parents,
+            renames: (self.renames.into_iter())
+                .map(|(table, names)| (table, names.into_iter().collect()))
+                .collect(),
             definitions: definitions.into(),
         }
     }

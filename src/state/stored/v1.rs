@@ -133,11 +133,12 @@ impl Stored {
                 StoredStart::Since(time) => Frontier::Since(time),
                 StoredStart::Unknown => Frontier::Unknown,
             };
-            SavedReplay { from, cache, owed_since }
+            SavedReplay { from, cache, rules: None, owed_since }
         });
         let (position, notes) =
             (position(self.position).into(), self.notes.with(Definitions::default()).into());
         Checkpoint {
+            disabled: BTreeMap::new(),
             bookmark: Arc::new(Bookmark {
                 position,
                 notes,

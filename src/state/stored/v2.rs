@@ -42,6 +42,8 @@ pub struct Stored {
     definitions: Arc<str>,
     /// A packed list of texts, each of which has a rule's settings as JSON.
     rules: Arc<str>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    disabled: BTreeMap<Arc<str>, StoredFrontier>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,6 +71,9 @@ struct StoredReplica {
 struct StoredReplay {
     from: StoredFrontier,
     cache: Option<String>,
+    /// Each has a rule's settings as JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rules: Option<Arc<BTreeSet<Arc<str>>>>,
     owed_since: Time,
 }
 
@@ -111,6 +116,7 @@ impl Stored {
             problems,
             witness,
             rules,
+            disabled,
         } = checkpoint;
         let Bookmark { position, notes, settled_xa, as_of } = &**bookmark;
         Self {
@@ -133,6 +139,7 @@ impl Stored {
                 .definitions
                 .pack(&notes.definitions, |it| StoredDefinitions::from(it)),
             rules: encoder.rules.pack(rules, BTreeSet::clone),
+            disabled: disabled.iter().map(|(name, from)| (name.clone(), from.into())).collect(),
         }
     }
 
@@ -159,6 +166,7 @@ impl Stored {
             problems: each(self.problems),
             witness: self.witness.into(),
             rules: Arc::new(unpack(&self.rules)?),
+            disabled: self.disabled.into_iter().map(|(name, from)| (name, from.into())).collect(),
         })
     }
 }
@@ -221,14 +229,19 @@ impl From<StoredReplica> for SavedReplica {
 }
 
 impl From<&SavedReplay> for StoredReplay {
-    fn from(SavedReplay { from, cache, owed_since }: &SavedReplay) -> Self {
-        Self { from: from.into(), cache: cache.clone(), owed_since: *owed_since }
+    fn from(SavedReplay { from, cache, rules, owed_since }: &SavedReplay) -> Self {
+        Self {
+            from: from.into(),
+            cache: cache.clone(),
+            rules: rules.clone(),
+            owed_since: *owed_since,
+        }
     }
 }
 
 impl From<StoredReplay> for SavedReplay {
-    fn from(StoredReplay { from, cache, owed_since }: StoredReplay) -> Self {
-        Self { from: from.into(), cache, owed_since }
+    fn from(StoredReplay { from, cache, rules, owed_since }: StoredReplay) -> Self {
+        Self { from: from.into(), cache, rules, owed_since }
     }
 }
 

@@ -86,7 +86,8 @@ fn a_key_shows_its_rule_its_mark_and_what_was_done_to_it() {
     rig.daemon.set("cache.main.prefix", "p:").start().wait_until_sure();
     let explain = |key: &str| rig.daemon.cli(&["explain", "--key", key]);
     let key = "p:user:email:secret one:id";
-    explain(key).expect(0, &["rule users can make", "not marked", "since the daemon started"]);
+    explain(key)
+        .expect(0, &["rule users can make", "not marked", "since the daemon began to lead"]);
     explain("p:user:lock").expect(1, &["no rule can make"]);
     explain("user:1").expect(1, &["lacks the prefix of main"]);
 
@@ -108,4 +109,63 @@ fn a_key_shows_its_rule_its_mark_and_what_was_done_to_it() {
     assert!(!explain("p:user:lock").stdout.contains("purge"));
     let served = ["/status", "/metrics"].map(|path| rig.daemon.get(path).unwrap().1);
     assert!(!(served.concat() + &rig.daemon.log()).contains("secret"));
+}
+
+#[test]
+fn a_key_is_explained_by_the_running_daemon_and_ends_in_a_conclusion() {
+    let (mut rig, replica) = Rig::with_replica(&[]);
+    let rules = "[[rule]]\nname = 'users'\ntable = 'shop.users'\nkeys = ['user:{id}']\npatterns = ['search:{id}:*']\n\
+                 ignore_columns = ['name']\nwhere = 'id < 3'\non = ['update']\n";
+    rig.write_rules(rules);
+    rig.daemon.set("cache.main.purge_interval", "1h").start().wait_until_sure();
+    let address = rig.daemon.http.address();
+    let explain = |key: &str| {
+        rig.daemon.cli(&["explain", "--key", key, "-c", "absent", "--address", &address])
+    };
+    let concludes = |key: &str, phrase: &str| {
+        wait_until(phrase, || {
+            explain(key)
+                .stdout
+                .lines()
+                .last()
+                .is_some_and(|it| it.starts_with("conclusion:") && it.contains(phrase))
+        })
+    };
+    concludes("user:1", "it is not cached now");
+    rig.redis.fill(["user:1", "user:2", "user:3"]);
+    concludes("user:1", "nothing is owed");
+
+    rig.mysql.run("USE shop; UPDATE users SET name = 'x' WHERE id = 1; UPDATE users SET email = 'x' WHERE id = 3");
+    concludes("user:1", "dropped by `columns` or `ignore_columns` in rule users");
+    concludes("user:3", "dropped by `where` in rule users");
+    rig.mysql.run("DELETE FROM shop.users WHERE id = 3");
+    concludes("user:3", "dropped by `on`");
+    explain("user:3").expect(
+        0,
+        &["cached in main now", "UPDATE on shop.users, dropped by `where`", "DELETE on shop.users"],
+    );
+    explain("user:2").expect(0, &["no changes to its row"]);
+
+    // The first scan is at once, and the next only after the interval.
+    rig.mysql.run("UPDATE shop.users SET email = 'a' WHERE id = 2");
+    rig.settle();
+    replica.replication("STOP REPLICA SQL_THREAD");
+    rig.mysql.run("UPDATE shop.users SET email = 'b' WHERE id = 1");
+    rig.wait_until_deleted("user:1");
+    rig.redis.fill(["user:1", "search:1:tea", "search:2:tea"]);
+    concludes(
+        "user:1",
+        "a second delete for rule users, which waits until the primary and every replica",
+    );
+    replica.replication("START REPLICA SQL_THREAD");
+    concludes("search:1:tea", "s, after `purge_interval`");
+    explain("search:1:tea")
+        .expect(0, &["which rule users acted on", "owed to main: a scan for rule users"]);
+    concludes("search:2:tea", "nothing is owed");
+    assert!(!explain("search:1:tea").stdout.contains("search:"));
+
+    rig.write_rules(&format!("{rules}[[rule]]\ntable = 'shop.users'\nkeys = ['day:{{date(id)}}']"));
+    rig.daemon.wait_for_problem("reload_failed");
+    let refused = rig.daemon.cli(&["explain", "--key", "day:2026-01-01"]);
+    refused.expect(1, &["no running rule makes this key. The daemon has refused the file"]);
 }

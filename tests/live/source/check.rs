@@ -1,6 +1,7 @@
 //! `binsweep check` names each setting that would make the daemon miss changes.
 
 use crate::rig::{self, Rig};
+use crate::support::daemon::Daemon;
 use crate::support::mysql::{Mysql, VERSION, gtid_options, mysql_since};
 use crate::support::proxy::Proxy;
 
@@ -50,9 +51,48 @@ fn findings_on_rules_name_the_table_the_column_or_the_template() {
     check("shop.v", "k:{id}").expect(1, &["a view has no rows"]);
     check("shop.t", "k:{di}").expect(1, &["no column `di`", "id, city, price"]);
     check("shop.t", "k:{price % 10}").expect(1, &["`price`", "only integers"]);
+    rig.mysql.run("INSERT INTO shop.t VALUES (1, 'Oslo', 0)");
     check("shop.t", "k:{city}:x").expect(0, &["`city` ignores case", "lower(city)"]);
-    check("shop.t", "k:{lower(city)}").expect(0, &["ends in free text"]);
+    for key in ["k{lower(city)}", "{lower(city)}:k"] {
+        check("shop.t", key).expect(0, &["too little literal text"]);
+    }
     check("shop.t", "{id}").expect(0, &["never purged"]);
+}
+
+#[test]
+fn rules_that_can_never_work_fail_and_ordinary_ones_get_no_warning() {
+    let rig = Rig::new(&[]);
+    rig.mysql.run(
+        "CREATE TABLE shop.t (id INT PRIMARY KEY, uuid CHAR(32), slug VARCHAR(50), code CHAR(2), mail VARCHAR(80),
+             active BOOL, state ENUM('new', 'paid'), deleted_at DATETIME);
+         INSERT INTO shop.t VALUES (1, 'aB3f', 'red-tea', 'NO', 'Ada@example.com', 1, 'new', NULL)",
+    );
+    let check = |rule: &str| {
+        let file = format!(
+            "source.url = '{}'\ncache.main = {{ url = '{}', prefix = ':1:' }}\n[[rule]]\ntable = 'shop.t'\n{rule}",
+            rig.mysql.url(),
+            rig.redis.url()
+        );
+        Daemon::new(&file).cli(&["check"])
+    };
+    let with_where = |condition: &str| format!("keys = ['k:{{id}}']\nwhere = \"{condition}\"");
+    for (rule, phrase) in [
+        (with_where("deleted_at = null"), "write `is null`"),
+        (with_where("id not in (1, null)"), "with null"),
+        (with_where("active = 'true'"), "`active` is a number"),
+        (with_where("state in ('new', 'payed')"), "no label 'payed'"),
+        ("keys = ['k:{id}:*']".into(), "move the template to `patterns`"),
+        ("bump = [':1:k:{id}']".into(), "so the keys would be :1::1:k:{id}"),
+    ] {
+        check(&rule).expect(1, &[phrase]);
+    }
+    check("patterns = ['k:{id}:*']")
+        .expect(0, &["warning  rule shop.t: a key in its `patterns` can stay stale for 1m"]);
+
+    let ordinary = r#"keys = ["a:{bin_to_uuid(unhex(uuid))}", "b:{slug}", "c:{code}:{state}", "d:{lower(mail)}", "e:{'*'}", "{':1:'}f:{id}"]
+        where = "active = '1' and state <> 'PAID' and not deleted_at <=> null""#;
+    let report = check(ordinary).expect(0, &[]).stdout.clone();
+    assert!(report.lines().all(|line| !line.starts_with("warning  rule")), "{report}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use super::{Interruption, Reader, Transaction};
 use crate::base::time::Time;
 use crate::model::bookmark::Bookmark;
 use crate::model::gtid::GtidSet;
+use crate::model::occasion::Occasion;
 use crate::model::position::RequiredPosition;
 use crate::model::reason::Reason;
 use crate::model::work::{Batch, Work};
@@ -51,12 +52,14 @@ impl Reader {
     }
 
     pub(super) fn unknown(&mut self, rule: &Arc<Rule>, reason: Reason) {
-        let purge = self.schema.purge(rule);
-        self.gather().add_unknown(rule, reason, purge);
+        let (purge, occasion) =
+            (self.schema.purge(rule, reason), self.transaction.occasion.clone());
+        self.gather().add_unknown(rule, (reason, occasion.as_ref()), purge);
     }
 
     pub(super) fn affect(&mut self, mut affected: Affected) {
-        affected.sort_by(|a, b| a.0.name.cmp(&b.0.name));
+        // A rule is purged once, so its widest purge must come first.
+        affected.sort_by_key(|(rule, reason)| (rule.name.clone(), reason.spares_some()));
         affected.dedup_by(|a, b| Arc::ptr_eq(&a.0, &b.0));
         affected.iter().for_each(|(rule, reason)| self.unknown(rule, *reason));
     }
@@ -70,6 +73,12 @@ impl Reader {
             self.affect(affected);
             (self.transaction.owed, self.gathered.has_unlogged_cause) = (false, true);
         }
+    }
+
+    /// What follows is for this statement of the open transaction.
+    pub(super) fn occasion(&mut self, statement: &'static str, tables: Arc<str>) -> Occasion {
+        let committed = self.transaction.committed.unwrap_or_else(Time::now);
+        self.transaction.occasion.insert(Occasion { statement, tables, committed }).clone()
     }
 
     pub(super) async fn distrust(&mut self, reason: Reason) -> Result<(), Error> {
@@ -117,7 +126,7 @@ impl Reader {
         }
         let (survey, (revision, at)) = (&self.schema.survey, self.reported);
         if survey.revision != revision && Time::now().since(at) >= REPORT_EVERY {
-            let surveyed = StreamEvent::Surveyed(survey.findings());
+            let surveyed = StreamEvent::Surveyed(survey.findings_after(&self.schema.notes));
             self.output.send(surveyed).await.map_err(|_| Interruption::Closed)?;
             self.reported = (survey.revision, Time::now());
         }
@@ -135,7 +144,7 @@ impl Reader {
         let work =
             self.owed.take().filter(|_| !gathered.is_empty()).map(|(required, committed)| {
                 let mut work = Work::new(required, committed);
-                gathered.fill(&mut work, |rule| self.schema.purge(rule));
+                gathered.fill(&mut work, |rule| self.schema.purge(rule, Reason::Lookup));
                 work
             });
         let survey = &self.schema.survey;

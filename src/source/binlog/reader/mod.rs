@@ -7,6 +7,7 @@ mod statements;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tracing::{error, warn};
 
@@ -21,10 +22,12 @@ use super::resume::Resumption;
 use super::schema::Schema;
 use super::survey::Survey;
 use super::tracker::Tracker;
+use super::trail::Trail;
 use super::xa::Prepared;
 use crate::base::time::Time;
 use crate::model::bookmark::{Bookmark, Notes};
 use crate::model::gtid::{Gtid, GtidSet};
+use crate::model::occasion::Occasion;
 use crate::model::position::{FilePosition, Position, RequiredPosition};
 use crate::model::reason::Reason;
 use crate::model::witness::{Missed, Witness};
@@ -64,6 +67,9 @@ pub struct Reader {
     schema: Schema,
     /// A replay has none.
     patrol: Option<Patrol>,
+    trail: Option<Arc<Mutex<Trail>>>,
+    /// Each event gets a batch of its own.
+    keeps_events_apart: bool,
     prepared: Prepared,
     recent: Recent,
     /// A place before all that is not yet sent.
@@ -100,6 +106,8 @@ struct Transaction {
     open: bool,
     gtid: Option<Gtid>,
     committed: Option<Time>,
+    /// Its latest statement.
+    occasion: Option<Occasion>,
     /// After `BEGIN`, a statement does not end it.
     begun: bool,
     has_no_effect: bool,
@@ -141,6 +149,8 @@ impl Reader {
         Self {
             schema: Schema::new(survey, progress.notes, source.state_table.clone()),
             patrol: None,
+            trail: None,
+            keeps_events_apart: source.keeps_events_apart,
             sent: progress.prepared.hold().cloned().unwrap_or(start.into()),
             prepared: progress.prepared,
             recent: progress.recent,
@@ -203,8 +213,13 @@ impl Reader {
         }
     }
 
-    pub fn patrol(&mut self) {
-        self.patrol = Some(Patrol::new());
+    /// Takes up what a replay has no use for.
+    pub fn go_live(&mut self, trail: Arc<Mutex<Trail>>) {
+        (self.patrol, self.trail) = (Some(Patrol::new()), Some(trail));
+    }
+
+    pub fn survey(&self) -> &Survey {
+        &self.schema.survey
     }
 
     pub fn cursor(&self) -> &FilePosition {
@@ -285,6 +300,7 @@ impl Reader {
         content: Result<Content<'_>, Malformed>,
         timestamp: u32,
     ) -> Result<(), Interruption> {
+        self.transaction.occasion = None;
         match content {
             Ok(Content::Start(start)) => self.begin(start, timestamp),
             Ok(Content::Query(query)) => self.query(&query).await?,

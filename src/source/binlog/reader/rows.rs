@@ -1,21 +1,37 @@
 //! Takes each row of an event through its table's plan.
 
 use super::{Interruption, Reader};
+use crate::model::actions::Action;
+use crate::model::occasion::Occasion;
 use crate::model::reason::Reason;
 use crate::model::work::BATCH_BYTES;
+use crate::rules::Made;
 use crate::rules::section::Operation;
+use crate::source::binlog::gather::Slot;
 use crate::source::binlog::input::Malformed;
 use crate::source::binlog::plan::{Plan, RowOutcome, Scratch};
 use crate::source::binlog::rows::{Change, Rows};
+use crate::source::binlog::trail::{Fate, Traced};
 
 impl Reader {
     pub(super) async fn rows(&mut self, rows: &Rows<'_>, plan: &Plan) -> Result<(), Interruption> {
         let hidden_cascades = rows.hides_cascades(self.schema.survey.catalogue.server.is_mariadb());
+        let occasion = self.occasion(rows.operation.statement(), plan.label.clone());
         let reason = match plan.can_read_rows() {
-            true => match self.walk(rows, plan, hidden_cascades).await? {
-                Ok(()) => return Ok(()),
-                Err(Malformed) => Reason::Undecodable,
-            },
+            true => {
+                if self.keeps_events_apart {
+                    self.flush().await?;
+                }
+                let walked = self.walk(rows, (plan, &occasion), hidden_cascades).await?;
+                self.trace(plan, &occasion);
+                if self.keeps_events_apart {
+                    self.flush().await?;
+                }
+                match walked {
+                    Ok(()) => return Ok(()),
+                    Err(Malformed) => Reason::Undecodable,
+                }
+            }
             false => Reason::Schema,
         };
         let concerned = plan
@@ -31,32 +47,55 @@ impl Reader {
     async fn walk(
         &mut self,
         rows: &Rows<'_>,
-        plan: &Plan,
+        (plan, occasion): (&Plan, &Occasion),
         hidden_cascades: bool,
     ) -> Result<Result<(), Malformed>, Interruption> {
         self.schema.rely_on(plan, &self.tracker.cursor);
         let Ok(images) = rows.images() else { return Ok(Err(Malformed)) };
         let Ok(mut walk) = rows.walk(&images, &plan.layout) else { return Ok(Err(Malformed)) };
         let (mut change, mut scratch) = (Change::default(), Scratch::default());
+        let mut dropped = Made::default();
         loop {
             match walk.next(&mut change) {
                 Ok(true) => {}
                 end => return Ok(end.map(drop)),
             }
             let operation = plan.operation(rows.operation, &change);
-            for target in
-                plan.targets.iter().filter(|target| target.wants(operation, hidden_cascades))
-            {
-                let slot = self.gather().slot(&target.rule);
-                let outcome = target.apply(operation, &change, &mut scratch, &mut slot.made);
-                slot.rows += u64::from(!matches!(outcome, RowOutcome::Ignored));
-                let RowOutcome::Unknown(reason) = outcome else { continue };
-                let gather = self.gather();
-                let scans = (reason == Reason::Cascade)
-                    .then(|| target.scans(Some(&change).filter(|_| gather.has_few_purges())));
-                match scans.flatten() {
-                    Some(scans) => gather.add_unknown(&target.rule, reason, scans),
-                    None => self.unknown(&target.rule, reason),
+            for target in &plan.targets {
+                let outcome = match target.wants(operation, hidden_cascades) {
+                    true => {
+                        let slot = self.gather().slot(&target.rule);
+                        let outcome =
+                            target.apply(operation, &change, &mut scratch, &mut slot.made);
+                        slot.rows += u64::from(!matches!(outcome, RowOutcome::Ignored(_)));
+                        outcome
+                    }
+                    false => RowOutcome::Ignored(Fate::On),
+                };
+                match (outcome, &self.trail) {
+                    (RowOutcome::Ignored(fate), Some(trail)) => {
+                        dropped.clear();
+                        target.make_anyway(operation, &change, &mut scratch, &mut dropped);
+                        trail.lock().add(
+                            occasion,
+                            (&target.rule.name, fate),
+                            &dropped,
+                            &mut Traced::default(),
+                        );
+                    }
+                    (RowOutcome::Matched | RowOutcome::Ignored(_), _) => {}
+                    (RowOutcome::Unknown(reason), _) => {
+                        let gather = self.gather();
+                        let scans = (reason == Reason::Cascade).then(|| {
+                            target.scans(Some(&change).filter(|_| gather.has_few_purges()))
+                        });
+                        match scans.flatten() {
+                            Some(scans) => {
+                                gather.add_unknown(&target.rule, (reason, Some(occasion)), scans)
+                            }
+                            None => self.unknown(&target.rule, reason),
+                        }
+                    }
                 }
             }
             for lookout in plan.lookouts.iter().filter(|_| operation != Operation::Insert) {
@@ -69,6 +108,9 @@ impl Reader {
                     self.unknown(&lookout.rule, reason);
                 }
             }
+            if self.transaction.held.is_some() || self.gathered.bytes() >= BATCH_BYTES {
+                self.trace(plan, occasion);
+            }
             match &mut self.transaction.held {
                 Some(held) if held.bytes() + self.prepared.bytes() > self.memory / 2 => {
                     self.purge_instead_of_holding()
@@ -76,6 +118,25 @@ impl Reader {
                 Some(held) => held.close_batch(),
                 None if self.gathered.bytes() >= BATCH_BYTES => self.flush().await?,
                 None => {}
+            }
+        }
+    }
+
+    /// Notes that all which the plan's rules have made since the last call was for `occasion`.
+    fn trace(&mut self, plan: &Plan, occasion: &Occasion) {
+        let gather = self.transaction.held.as_mut().unwrap_or(&mut self.gathered);
+        if self.keeps_events_apart {
+            gather.occasion = Some(occasion.clone().into());
+        }
+        let rules =
+            plan.targets.iter().map(|it| &it.rule).chain(plan.lookouts.iter().map(|it| &it.rule));
+        for rule in rules.filter(|rule| rule.bloom.is_none()) {
+            let Slot { made, traced, .. } = gather.slot(rule);
+            if made.first_glob_for.is_none() && !made.keys(Action::Pattern).is_empty() {
+                made.first_glob_for = Some(occasion.clone());
+            }
+            if let Some(trail) = &self.trail {
+                trail.lock().add(occasion, (&rule.name, Fate::Acted), made, traced);
             }
         }
     }

@@ -23,6 +23,9 @@ impl Reader {
         } else {
             self.parse(query).await?
         };
+        if !matches!(statement, Statement::Begin { .. } | Statement::End | Statement::Harmless) {
+            self.occasion(statement::kind(&query.text), statement.tables().into());
+        }
         let affected = match statement {
             Statement::Begin { xa } => {
                 (self.transaction.open, self.transaction.begun) = (true, true);

@@ -115,7 +115,9 @@ impl Schema {
                 }
             };
             affected.extend(self.harmed_by(name, &harm));
+            affected.extend(self.note_renames(name, &harm));
         }
+        self.follow_notes();
         affected
     }
 

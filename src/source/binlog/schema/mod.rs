@@ -5,6 +5,7 @@
 //! turns up before the place where the catalogue was read, its rules are purged.
 
 mod ddl;
+mod renames;
 mod settling;
 mod writes;
 
@@ -36,8 +37,9 @@ pub struct Schema {
     pub notes: Arc<Notes>,
     /// By table id, with the table map that each was made for: ids are reused.
     plans: foldhash::HashMap<u64, (Box<[u8]>, Arc<Plan>)>,
-    /// By the rule's saved form, since an edited rule shares its name with its former self.
-    purges: HashMap<Arc<str>, Option<Purge>>,
+    /// By the rule's saved form, since an edited rule shares its name with its former self, and by
+    /// whether it is only for the templates that have lost a column.
+    purges: HashMap<(Arc<str>, bool), Option<Purge>>,
     pub reaches: Reaches,
     /// Rows this wide have hidden columns of a kind that the definition does not show.
     odd_widths: HashMap<TableName, usize>,
@@ -55,6 +57,7 @@ impl Schema {
         let start = FilePosition::new("", 0);
         let (plans, purges, odd_widths) = Default::default();
         survey.unsettled.extend(survey.tables.keys().cloned());
+        survey.follow(&notes);
         let mut schema = Self {
             reaches: Reaches::new(state_table.map(|name| name.folded(survey.ignores_case()))),
             survey,
@@ -131,7 +134,7 @@ impl Schema {
             Some(table) => (Some(table.clone()), None),
             None => (known.and_then(|it| it.shown()).cloned(), known.map(|it| it.noted.clone())),
         };
-        Plan::make(&mut self.survey, name.clone(), rest, table, noted).await
+        Plan::make((&mut self.survey, &self.notes), name.clone(), rest, table, noted).await
     }
 
     /// Rows at `at` are about to be read with `plan`.
@@ -161,11 +164,13 @@ impl Schema {
     }
 
     fn survey_changed(&mut self, at: &FilePosition) {
-        self.purges.clear();
+        self.follow_notes();
         (self.plans_are_old, self.next_settling) = (true, Some(at.clone()));
     }
 
     fn definitions(&mut self) -> &mut Definitions {
+        // The findings depend on these too.
+        self.survey.revision += 1;
         Arc::make_mut(&mut Arc::make_mut(&mut self.notes).definitions)
     }
 
@@ -195,18 +200,26 @@ impl Schema {
     fn harmed_by(&self, name: &TableName, harm: &Harm) -> Affected {
         let generated: Vec<_> =
             self.survey.table(name).iter().flat_map(|it| it.generated()).collect();
-        let reason_for = |rule: &Rule| {
-            let columns: Vec<_> = rule.columns().map(|name| name.to_lowercase()).collect();
-            let counts_change = rule.watched.is_none()
-                || columns
-                    .iter()
-                    .any(|name| harm.changed.contains(name) || generated.contains(name));
+        let reason_for = |rule: &Arc<Rule>| {
+            let is_changed = !harm.changed.is_empty()
+                && harm.changed.iter().chain(&generated).any(|column| rule.watches(column));
+            let is_lost = |&column: &usize| {
+                let name = rule.used[column].to_lowercase();
+                let is_followed =
+                    harm.renamed.present_name(&name).is_some() && rule.bloom.is_none();
+                harm.gone.contains(&name) && !is_followed && rule.keys_use(column)
+            };
+            let lost = Vec::from_iter((0..rule.used.len()).filter(is_lost));
             if harm.to_partitions {
                 Some(Reason::Partition)
-            } else if harm.to_rows || (counts_change && !harm.changed.is_empty()) {
+            } else if harm.to_rows || is_changed {
                 Some(Reason::Alter)
+            } else if lost.is_empty() || self.survey.is_relieved(rule) {
+                None
+            } else if lost.iter().any(|&column| rule.is_parameter(column)) {
+                Some(Reason::Schema)
             } else {
-                columns.iter().any(|name| harm.gone.contains(name)).then_some(Reason::Schema)
+                Some(Reason::Column)
             }
         };
         let rules = self.survey.rules_showing(name);
@@ -214,16 +227,26 @@ impl Schema {
     }
 
     /// The request that purges `rule`, unless it may not be purged or has nothing to match keys by.
-    pub fn purge(&mut self, rule: &Rule) -> Option<Purge> {
-        let purge = self.purges.entry(rule.saved.clone()).or_insert_with(|| {
-            let patterns = Arc::new(self.survey.patterns(rule, &self.notes.types));
-            (rule.purges() && !patterns.is_empty()).then(|| Purge {
-                rule: rule.name.clone(),
-                caches: rule.caches.clone(),
-                patterns,
-            })
-        });
-        purge.clone()
+    pub fn purge(&mut self, rule: &Rule, reason: Reason) -> Option<Purge> {
+        let (Self { survey, notes, .. }, is_for_lost) = (&*self, reason == Reason::Column);
+        let id = (rule.saved.clone(), is_for_lost);
+        if let Some(purge) = self.purges.get(&id) {
+            return purge.clone();
+        }
+        let of_lost = is_for_lost.then(|| survey.patterns_of_lost(rule, notes)).flatten();
+        let patterns = of_lost.unwrap_or_else(|| survey.patterns(rule, notes));
+        let purge = (rule.purges() && !patterns.is_empty())
+            .then(|| Purge::new(rule.name.clone(), rule.caches.clone(), patterns));
+        self.purges.insert(id, purge.clone());
+        purge
+    }
+
+    /// The notes or the survey have changed, and the rules may have to change with them.
+    fn follow_notes(&mut self) {
+        if self.survey.follow(&self.notes) {
+            self.plans_are_old = true;
+        }
+        self.purges.clear();
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Affected, MAX_PLANS, Schema, because};
+use super::{Affected, MAX_PLANS, Schema, because, renames};
 use crate::model::bookmark::Notes;
 use crate::model::position::FilePosition;
 use crate::model::reason::Reason;
@@ -46,7 +46,10 @@ impl Schema {
         if self.has_leftovers && self.next_settling.is_none() && !survey.tables.is_empty() {
             self.forget_leftovers();
         }
-        self.purges.clear();
+        self.follow_notes();
+        if std::mem::take(&mut self.plans_are_old) {
+            self.plans.clear();
+        }
         affected
     }
 
@@ -54,6 +57,7 @@ impl Schema {
         let (tables, notes) = (&self.survey.tables, Arc::make_mut(&mut self.notes));
         notes.types.retain(|name, _| tables.contains_key(name));
         notes.parents.retain(|name, _| tables.contains_key(name));
+        notes.renames.retain(|name, _| tables.contains_key(name));
         if !notes.definitions.names().all(|name| tables.contains_key(name)) {
             Arc::make_mut(&mut notes.definitions).0.retain(|name, _| tables.contains_key(name));
         }
@@ -121,6 +125,17 @@ fn remember(name: &TableName, known: &Known, notes: &mut Arc<Notes>, at: &FilePo
         known.columns(rule).filter(|it| rule.used.iter().any(|used| it.is_named(used)))
     });
     let mut types = notes.types.get(name).cloned().unwrap_or_default();
+    if is_reached && !known.rules.is_empty() {
+        // A name that neither the table nor a rule has any more is a new one if it ever comes back.
+        let used =
+            || known.rules.iter().flat_map(|rule| rule.used.iter().chain(&rule.written().used));
+        types.retain(|old| table.column(&old.name).is_some() || used().any(|it| old.is_named(it)));
+        let mut own = notes.renames.get(name).cloned().unwrap_or_default();
+        own.retain(|earlier| {
+            table.column(earlier).is_none() && renames::is_written(&known.rules, earlier)
+        });
+        renames::set(notes, name, own);
+    }
     for column in present.cloned() {
         match types.iter_mut().find(|old| old.is_named(&column.name)) {
             Some(old) if is_reached => *old = column,

@@ -1,0 +1,95 @@
+//! Puts together what the leader knows of one cache key, for `binsweep explain --key`.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+
+use super::leader::Leader;
+use crate::base::time::Time;
+use crate::engine::Mode;
+use crate::model::context::Context;
+use crate::model::dialect::Dialect;
+use crate::model::ids::CacheId;
+use crate::model::problem::{Kind, Level, Problem};
+use crate::rules::Rule;
+use crate::telemetry::{KeyInCache, KeyReport, Maker};
+
+impl Leader {
+    /// All but whether the key is cached is gathered at once. `problems` are those of the verdict.
+    pub(super) fn report_on(
+        &self,
+        whole: Bytes,
+        problems: &[Problem],
+    ) -> impl Future<Output = KeyReport> + use<> {
+        let (core, now) = (&self.driver.core, Time::now());
+        let (mut makers, mut caches, mut other_prefixes, mut verdicts, mut to_ask) =
+            (vec![], vec![], vec![], vec![], vec![]);
+        let trail = self.driver.source.trail.lock();
+        for (id, settings) in CacheId::each(&self.config.caches) {
+            let Some(key) = whole.strip_prefix(settings.prefix.as_bytes()) else {
+                other_prefixes.push((settings.name.clone(), settings.prefix.clone()));
+                continue;
+            };
+            let own = self.makers(id, key);
+            let is_maker = |rule: &str| own.iter().any(|it| *it.rule == *rule);
+            let mut recent = self.driver.workers.caches[id].recent_actions(key);
+            recent.purges.retain(|purge| own.iter().any(|it| it.certain && it.rule == purge.rule));
+            caches.push(KeyInCache {
+                cache: settings.name.clone(),
+                cached: None,
+                changes: trail.changes_to(key, is_maker, now),
+                owed: core.schedule.owed_on(id, key, now),
+                recent,
+            });
+            verdicts.extend(self.boards[id].lock().verdict_on(&settings.name, key));
+            // The port has no login, so it must not tell which sessions exist.
+            let is_made =
+                own.iter().any(|it| it.certain) || !caches[caches.len() - 1].changes.is_empty();
+            to_ask.push(is_made.then(|| (id, whole.slice_ref(key))));
+            makers.extend(own);
+        }
+        let problems = problems.iter().filter(|problem| bears_on(problem, &makers));
+        let mut report = KeyReport {
+            mark: core.store.mark_of(&whole),
+            dry_run: self.mode != Mode::Real,
+            changes_remembered_seconds: trail
+                .complete_since()
+                .map(|since| now.since(since).as_secs_f64()),
+            audit: self.is_auditing().then_some(verdicts),
+            problems: problems.map(Into::into).collect(),
+            rules: makers,
+            caches,
+            other_prefixes,
+        };
+        let workers = self.driver.workers.clone();
+        async move {
+            let ask = async |question: Option<(CacheId, Bytes)>| {
+                let (cache, key) = question?;
+                workers.caches[cache].has(&key).await
+            };
+            let answers = join_all(Vec::from_iter(to_ask.into_iter().map(ask))).await;
+            report.caches.iter_mut().zip(answers).for_each(|(cache, answer)| cache.cached = answer);
+            report
+        }
+    }
+
+    fn makers(&self, cache: CacheId, key: &[u8]) -> Vec<Maker> {
+        let (core, in_file) = (&self.driver.core, self.driver.source.rules.borrow());
+        let (notes, name) = (core.schedule.notes(), &self.config.caches[cache].name);
+        let context = Context::offline(self.config.source.time_zone.as_ref(), Dialect::Mysql);
+        let maker = |rule: &Arc<Rule>| {
+            let fit = rule.fit(key, &notes, &context)?;
+            Some(Maker { stands_in: !in_file.has(rule), ..Maker::new(rule, name, fit) })
+        };
+        let running = if core.server.is_some() { &core.rules } else { &*in_file };
+        running.for_caches().filter(|rule| rule.caches.contains(&cache)).filter_map(maker).collect()
+    }
+}
+
+fn bears_on(problem: &Problem, makers: &[Maker]) -> bool {
+    match problem.subject.strip_prefix("rule ") {
+        Some(rule) => makers.iter().any(|it| *it.rule == *rule),
+        None => problem.kind.level() == Level::Stale || problem.kind == Kind::ReloadFailed,
+    }
+}
