@@ -27,8 +27,9 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::config::{Config, Secrets};
+use crate::config::{Config, Secrets, rule_targets};
 use crate::rules::{Rule, Rules};
+use crate::schedule::Checkpoint;
 
 /// Keeps caches in step with MySQL by following its binlog.
 #[derive(Parser)]
@@ -142,6 +143,18 @@ fn rules_named(config: &Config, names: &[String]) -> Result<Rules, Failure> {
     let is_wanted =
         |rule: &&Arc<Rule>| names.is_empty() || names.iter().any(|it| **it == *rule.name);
     Ok(config.rules.for_caches().filter(is_wanted).cloned().collect())
+}
+
+/// Adds the earlier versions that the daemon still runs beside them, whose keys are those rules' too.
+fn with_stand_ins(config: &Config, rules: Rules, checkpoint: Option<&Checkpoint>) -> Rules {
+    let Some(running) = checkpoint.map(|it| &it.rules) else { return rules };
+    let earlier =
+        config.rules.dropped_from(&Rules::revive(running.iter(), &rule_targets(&config.caches)));
+    let is_wanted = |old: &&Arc<Rule>| {
+        let mut beside = rules.iter().filter(|rule| running.contains(&rule.saved));
+        beside.any(|rule| rule.name == old.name)
+    };
+    rules.and(&earlier.iter().filter(is_wanted).cloned().collect())
 }
 
 fn rule_named<'a>(config: &'a Config, name: &str) -> Result<&'a Arc<Rule>, Failure> {

@@ -1,12 +1,12 @@
 //! `binsweep purge`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use super::{Failure, dismiss, errand, progress_bar, report, rules_named};
+use super::{Failure, dismiss, errand, progress_bar, report, rules_named, with_stand_ins};
 use crate::cache::{self, Cache, Sweep};
 use crate::config::Config;
 use crate::engine::errand::{Task, failed_scan};
@@ -40,6 +40,7 @@ impl Purge {
         let rules = rules_named(&config, &self.rules)?;
         // Read first: the scan answers only for what the daemon had noticed before it began.
         let checkpoint = state::read(&config.state).await?;
+        let rules = with_stand_ins(&config, rules, checkpoint.as_ref());
         let patterns = patterns_of(&config, &rules, checkpoint.as_ref()).await?;
         let (rules, skipped): (Vec<_>, Vec<_>) =
             rules.iter().cloned().partition(|it| patterns.contains_key(&it.name));
@@ -110,14 +111,14 @@ fn report_outcome(
         }
     }
     if json {
-        let names = Vec::from_iter(rules.iter().map(|rule| &*rule.name));
+        let names = Vec::from_iter(BTreeSet::from_iter(rules.iter().map(|rule| &*rule.name)));
         let summary = json!({
             "rule": names.join(", "), "rules": names, "dry_run": counts.is_some(), "matched": counts,
             "caches": results, "left_out": outcome.left_out,
         });
         return report(format_args!("{summary:#}"));
     }
-    let mut by_rule = counts.into_iter().flatten().filter(|_| rules.len() > 1);
+    let mut by_rule = counts.into_iter().filter(|counts| counts.len() > 1).flatten();
     by_rule.try_for_each(|(rule, keys)| report(format_args!("rule {rule}: {keys} keys")))
 }
 
@@ -133,8 +134,12 @@ async fn patterns_of(
     let mut survey = Survey::of(&config.source, rules).await.map_err(cannot_use)?;
     survey.catalogue.hang_up().await;
     let notes = checkpoint.map(|checkpoint| checkpoint.bookmark.notes.clone()).unwrap_or_default();
-    let patterns = rules.iter().map(|rule| (rule.name.clone(), survey.patterns(rule, &notes)));
-    Ok(patterns.filter(|(_, patterns)| !patterns.is_empty()).collect())
+    let mut all = RulePatterns::new();
+    for rule in rules.iter() {
+        all.entry(rule.name.clone()).or_default().extend(survey.patterns(rule, &notes));
+    }
+    all.retain(|_, patterns| !patterns.is_empty());
+    Ok(all)
 }
 
 /// By rule, how many keys fit it in all caches together.

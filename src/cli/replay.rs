@@ -8,7 +8,7 @@ use humantime_serde::re::humantime::{format_duration, parse_duration};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{Failure, errand, purge, report, rules_named};
+use super::{Failure, errand, purge, report, rules_named, with_stand_ins};
 use crate::base::text::escaped;
 use crate::cache::Cache;
 use crate::config::{Config, Log};
@@ -42,6 +42,9 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 impl Replay {
     pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
         let rules = rules_named(&config, &self.rule)?;
+        // A damaged checkpoint is a good reason for a replay, so it can do without.
+        let checkpoint = state::read(&config.state).await.ok().flatten();
+        let rules = with_stand_ins(&config, rules, checkpoint.as_ref());
         require_caches(&config, &rules).await?;
         logs::start(Log { level: config.log.level.min(tracing::Level::WARN), ..config.log });
 
@@ -77,7 +80,6 @@ impl Replay {
             bar.set_message(format!("owed: {owed_keys} keys, {owed_purges} purges"));
         };
         if self.dry_run {
-            let checkpoint = state::read(&config.state).await.ok().flatten();
             let notes = checkpoint.map(|it| it.bookmark.notes.for_replay()).unwrap_or_default();
             let preview = preview(&config, (rules, notes), self.since, &mut show).await;
             bar.finish_and_clear();

@@ -43,7 +43,7 @@ impl Leader {
                 recent,
             });
             verdicts.extend(self.boards[id].lock().verdict_on(&settings.name, key));
-            // The port has no login, so it must not tell which sessions exist.
+            // The port has no login, so it says nothing of keys that are no business of binsweep's.
             let is_made =
                 own.iter().any(|it| it.certain) || !caches[caches.len() - 1].changes.is_empty();
             to_ask.push(is_made.then(|| (id, whole.slice_ref(key))));
@@ -59,6 +59,7 @@ impl Leader {
             audit: self.is_auditing().then_some(verdicts),
             problems: problems.map(Into::into).collect(),
             rules: makers,
+            disabled: core.rules.disabled().into(),
             caches,
             other_prefixes,
         };
@@ -88,8 +89,10 @@ impl Leader {
 }
 
 fn bears_on(problem: &Problem, makers: &[Maker]) -> bool {
-    match problem.subject.strip_prefix("rule ") {
-        Some(rule) => makers.iter().any(|it| *it.rule == *rule),
-        None => problem.kind.level() == Level::Stale || problem.kind == Kind::ReloadFailed,
+    let is_stale = problem.kind.level() == Level::Stale;
+    match problem.subject.split_once(' ') {
+        Some(("rule", name)) => makers.iter().any(|it| *it.rule == *name),
+        Some(("cache", name)) => is_stale && makers.iter().any(|it| it.cache == name),
+        _ => is_stale || problem.kind == Kind::ReloadFailed,
     }
 }

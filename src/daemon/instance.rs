@@ -36,7 +36,7 @@ pub struct Instance {
     pub is_ready: bool,
     /// What keeps it from being ready as a standby.
     pub faults: Faults,
-    reload_error: watch::Receiver<Option<String>>,
+    reload_error: watch::Receiver<Option<(String, Time)>>,
     verdict: Verdict,
     dismissals: watch::Receiver<Dismissals>,
     reviews: Interval,
@@ -155,11 +155,15 @@ impl Instance {
     /// Brings the verdict up to date, and returns the figures behind it.
     fn judge(&mut self, mut leading: Option<&mut Leader>) -> Status {
         let (dismissals, now) = (self.dismissals.borrow(), Time::now());
-        leading.iter_mut().for_each(|leader| leader.driver.core.schedule.heed(&dismissals));
+        let (reload_error, refused_since) = self.reload_error.borrow().clone().unzip();
+        if let Some(leader) = &mut leading {
+            leader.driver.core.schedule.heed(&dismissals);
+            leader.driver.core.schedule.note_refusal(refused_since);
+        }
         let status = Status {
             ready: self.is_ready,
             dry_run: self.mode != Mode::Real,
-            reload_error: self.reload_error.borrow().clone(),
+            reload_error,
             ..Status::new(match &leading {
                 Some(leader) => Role::Leader(leader.status().into()),
                 None => Role::Standby { leader: self.route.borrow().leader.clone() },

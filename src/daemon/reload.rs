@@ -34,8 +34,8 @@ pub struct Reloader {
     metrics: Arc<Metrics>,
     hangups: Signal,
     pub rules: watch::Sender<Rules>,
-    /// Why the file's rules are not the ones that are running.
-    pub error: watch::Sender<Option<String>>,
+    /// Why the file's rules are not the ones that are running, and since when.
+    pub error: watch::Sender<Option<(String, Time)>>,
 }
 
 impl Reloader {
@@ -84,7 +84,10 @@ impl Reloader {
             if result.is_ok() {
                 in_step_at = read_at;
             }
-            let older = self.error.send_replace(result.clone().err());
+            let older = self
+                .error
+                .send_replace(result.clone().err().map(|it| (it, in_step_at)))
+                .map(|it| it.0);
             if let Some(error) = result.err().filter(|it| is_asked || older.as_ref() != Some(it)) {
                 error!("the rules were not reloaded, and the old ones go on: {error}");
             }

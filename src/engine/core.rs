@@ -139,6 +139,7 @@ impl Core {
                         .map(|rule| (rule.id(), rule.written_at))
                         .collect(),
                     disabled: self.rules.disabled().into(),
+                    written_at: self.rules.file_written_at,
                 };
                 Some(Input::Connected { end, new_history, rules })
             }

@@ -41,7 +41,7 @@ pub fn resume(checkpoint: Checkpoint, mut message: Option<ParkedWork>) -> Checkp
     let bookmark = checkpoint.bookmark.clone();
     let running =
         checkpoint.rules.iter().map(|saved| RuleId { name: saved.clone(), saved: saved.clone() });
-    let rules = RuleSet { rules: running.map(|rule| (rule, None)).collect(), disabled: Vec::new() };
+    let rules = RuleSet { rules: running.map(|rule| (rule, None)).collect(), ..RuleSet::default() };
     let (position, end) = (&bookmark.position, bookmark.position.required());
     let mut schedule = Schedule::new(settings, Some(checkpoint), now);
     let identity = Identity {

@@ -27,7 +27,7 @@ pub struct Bookmark {
 pub struct Notes {
     /// Tables whose rows were read with a definition from later in the log, each with that place.
     pub doubts: BTreeMap<TableName, FilePosition>,
-    /// The columns that rules use, so that a purge works after a `DROP`.
+    /// The columns that rules name, so that a purge works after a `DROP`, and a lost one is known as such.
     pub types: BTreeMap<TableName, Vec<Definition>>,
     /// The tables that cascade into each table, so that the loss of a foreign key shows.
     pub parents: BTreeMap<TableName, BTreeSet<TableName>>,

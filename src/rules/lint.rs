@@ -1,6 +1,7 @@
 //! Finds what is valid in a rule, and yet cannot be what its author meant.
 
 use super::bind::{Node, Operation};
+use super::expression::Comparison::{Equal, NotEqual};
 use super::expression::{Expression, Function};
 use super::template::Part;
 use super::{Mapper, Rule, shape};
@@ -21,7 +22,7 @@ impl Rule {
         let mut add = |problem: String, fix: String| flaws.push(Flaw { problem, fix });
         let placeholders = self.entries.iter().flat_map(|entry| entry.placeholders());
         if self.condition.iter().chain(placeholders).any(|it| it.any(&compares_with_null)) {
-            let problem = "it compares a value with null, which is never true";
+            let problem = "it compares a value with null, and that comparison never holds";
             add(problem.into(), "write `is null` or `is not null`".into());
         }
         for entry in self.entries.iter().filter(|entry| entry.action.has_key()) {
@@ -76,8 +77,9 @@ impl Mapper {
             (Vec::from_iter(self.condition.iter().chain(placeholders)), Vec::new());
         while let Some(node) = pending.pop() {
             pending.extend(&node.arguments);
-            if let Operation::Call(Function::Compare(_) | Function::Same | Function::In) =
-                node.operation
+            if let Operation::Call(
+                Function::Compare(Equal | NotEqual) | Function::Same | Function::In,
+            ) = node.operation
                 && let [first, rest @ ..] = &node.arguments[..]
             {
                 for (column, text) in rest.iter().flat_map(|other| [(first, other), (other, first)])

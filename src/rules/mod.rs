@@ -55,6 +55,7 @@ pub struct Rules {
     list: Arc<[Arc<Rule>]>,
     /// The names of the rules that have `enabled = false`, which are not in the list.
     disabled: Arc<[Arc<str>]>,
+    pub file_written_at: Option<Time>,
 }
 
 /// What a rule must know of a configured cache.
@@ -105,17 +106,21 @@ impl Rules {
         let mut list = rules.chain(blooms).map(load).collect::<Result<Vec<_>, _>>()?;
         let mut is_enabled = is_enabled.into_iter();
         let disabled = list.extract_if(.., |_| is_enabled.next() == Some(false));
-        Ok(Self { disabled: disabled.map(|rule| rule.name.clone()).collect(), list: list.into() })
+        Ok(Self {
+            disabled: disabled.map(|rule| rule.name.clone()).collect(),
+            list: list.into(),
+            file_written_at: None,
+        })
     }
 
     /// The same rules, which the file has had since `time`.
     pub fn written_at(&self, time: Time) -> Self {
         let dated = |rule: &Arc<Rule>| Rule { written_at: Some(time), ..Rule::clone(rule) }.into();
-        self.with(self.iter().map(dated))
+        Self { file_written_at: Some(time), ..self.with(self.iter().map(dated)) }
     }
 
     fn with(&self, list: impl Iterator<Item = Arc<Rule>>) -> Self {
-        Self { list: list.collect(), disabled: self.disabled.clone() }
+        Self { list: list.collect(), ..self.clone() }
     }
 
     pub fn disabled(&self) -> &[Arc<str>] {
@@ -151,17 +156,9 @@ impl Rules {
         earlier.for_caches().filter(|rule| !kept.contains(&rule.saved)).cloned().collect()
     }
 
-    /// Those among these rules that have taken the place of an `earlier` one: the rule of the same
-    /// name or, if that name is gone, each that shares a table or the start of a key with it.
-    pub fn successors_of<'a>(&'a self, earlier: &'a Rule) -> impl Iterator<Item = &'a Arc<Rule>> {
-        let namesake = self.named(&earlier.name);
-        let is_gone = namesake.is_none() && !self.disabled.contains(&earlier.name);
-        let alike = self.for_caches().filter(move |rule| is_gone && rule.resembles(earlier));
-        namesake.into_iter().chain(alike)
-    }
-
     pub fn without(&self, others: &Self) -> Self {
-        self.with(self.iter().filter(|rule| !others.has(rule)).cloned())
+        let others: HashSet<_> = others.iter().map(Arc::as_ptr).collect();
+        self.with(self.iter().filter(|rule| !others.contains(&Arc::as_ptr(rule))).cloned())
     }
 
     pub fn and(&self, more: &Self) -> Self {
@@ -216,6 +213,6 @@ fn fit(rule: Rule, caches: &[TargetCache]) -> Result<Rule, Mistake> {
 /// Some of a configuration's rules.
 impl FromIterator<Arc<Rule>> for Rules {
     fn from_iter<I: IntoIterator<Item = Arc<Rule>>>(rules: I) -> Self {
-        Self { list: rules.into_iter().collect(), disabled: Arc::default() }
+        Self { list: rules.into_iter().collect(), ..Self::default() }
     }
 }

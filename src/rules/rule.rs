@@ -180,12 +180,6 @@ impl Rule {
         self.tables.iter().any(|pattern| pattern.matches(table, ignores_case))
     }
 
-    pub(super) fn resembles(&self, other: &Self) -> bool {
-        let is_others =
-            |own: &TablePattern| other.tables.iter().any(|it| it.to_string() == own.to_string());
-        self.tables.iter().any(is_others) || self.shares_a_key_start_with(other)
-    }
-
     pub fn shares_a_key_start_with(&self, other: &Self) -> bool {
         self.key_starts().any(|own| other.key_starts().any(|theirs| theirs == own))
     }

@@ -11,6 +11,7 @@ use super::absent::{AbsentCaches, Legacy};
 use super::cache::purges::PurgeOrigin;
 pub use super::cache::restores::{Master, Repeat, Repeats, ServerRecord};
 use super::source::edits::CatchUp;
+pub use super::source::edits::FileTimes;
 use super::source::frontiers::Scope;
 use super::source::lasting::LastingProblems;
 use super::source::used_rules::UsedRules;
@@ -48,6 +49,7 @@ pub struct Checkpoint {
     pub rules: SavedRules,
     /// By name, where each disabled rule stopped.
     pub disabled: BTreeMap<Arc<str>, Frontier>,
+    pub file: FileTimes,
     /// The subjects of the leader's broken rules and refused logins, which a standby need not do better.
     /// The daemon fills this in.
     pub failing: BTreeSet<String>,
@@ -169,6 +171,7 @@ impl Checkpoint {
             witness: source.witness.clone(),
             rules: source.used_rules.all.clone(),
             disabled: source.edits.disabled.clone(),
+            file: source.edits.to_save(),
         })
     }
 
@@ -193,6 +196,7 @@ impl Checkpoint {
             witness,
             rules,
             disabled,
+            file,
             deployment: _,
             failing: _,
         } = self;
@@ -204,6 +208,7 @@ impl Checkpoint {
         if bookmark.as_of != Time(0) {
             source.edits.note_place(&bookmark, bookmark.as_of);
         }
+        source.edits.recall(file);
         source.edits.disabled =
             disabled.into_iter().map(|(name, from)| (name, from.earlier(&start))).collect();
         (source.stream.latest, source.stream.also_read) = (Some(bookmark), also_read);

@@ -350,6 +350,11 @@ impl Schedule {
         self.source.lasting.iter().map(|lasting| &lasting.problem)
     }
 
+    /// With `Some`, the file has had rules since then that the daemon refuses.
+    pub fn note_refusal(&mut self, since: Option<Time>) {
+        self.source.edits.file.refused_since = since;
+    }
+
     /// Forgets the lasting problems that the user has dealt with.
     pub fn heed(&mut self, dismissals: &Dismissals) {
         self.source.lasting.heed(dismissals);

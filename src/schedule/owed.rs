@@ -25,6 +25,7 @@ pub enum OwedWork {
     FirstDelete,
     SecondDelete,
     Scan,
+    Lookup,
     Replay,
     Parked,
 }
@@ -74,6 +75,9 @@ impl Schedule {
                 scan.not_before,
                 scan.has_failed,
             );
+        }
+        if source.lookups.oldest(cache, Pass::First).is_some() {
+            add(None, OwedWork::Lookup, Some(now), now, false);
         }
         if source.replays.unread_since(cache).or(source.replays.oldest_deferred()).is_some() {
             add(None, OwedWork::Replay, Some(now), now, false);

@@ -17,6 +17,8 @@ pub struct KeyReport {
     pub dry_run: bool,
     /// The running rules that can make the key.
     pub rules: Vec<Maker>,
+    /// The names of all rules that have `enabled = false`.
+    pub disabled: Vec<Arc<str>>,
     /// Those whose prefix the key has.
     pub caches: Vec<KeyInCache>,
     /// The other caches' names and prefixes.

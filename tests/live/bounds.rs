@@ -138,9 +138,9 @@ fn a_tables_name_forges_no_line_and_steers_no_terminal() {
     );
     rig.daemon.start();
     rig.mysql.run("CREATE TABLE shop.`users\nFORGED \x1b[2J` (other INT)");
-    rig.daemon.wait_for_problem("rule_broken");
+    rig.daemon.wait_for_problem("rule_waiting");
     let status = rig.daemon.cli(&["status"]);
-    for text in [rig.daemon.log(), status.expect(1, &[]).stdout.clone()] {
+    for text in [rig.daemon.log(), status.expect(0, &[]).stdout.clone()] {
         assert!(
             text.contains("FORGED") && !text.contains("\nFORGED") && !text.contains('\x1b'),
             "{text}"

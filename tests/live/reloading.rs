@@ -31,6 +31,9 @@ fn work_that_is_owed_under_the_old_rules_is_done_beside_the_new() {
     rig.write_rules(&format!("{NAMES}{bloom}"));
     rig.daemon.process().signal("HUP");
     wait_for_rules(&rig, &["names"]);
+    wait_until("the old rule has stopped", || {
+        rig.daemon.cli(&["explain", "--key", "user:2"]).status == 1
+    });
     assert!(rig.daemon.is_marked("user:1"));
     rig.redis.fill(["user:1", "name:2", "name:9"]);
     rig.change(2);

@@ -21,29 +21,34 @@ pub fn conclude(report: &KeyReport) -> String {
         "the daemon is a dry run, and deletes nothing.".into()
     } else if report.rules.is_empty() && is_refused {
         "no running rule makes this key. The daemon has refused the file, so its edits are not in force.".into()
+    } else if report.rules.is_empty() && !report.disabled.is_empty() {
+        format!(
+            "no running rule makes this key. See whether a disabled one does: {:.200}.",
+            report.disabled.join(", ")
+        )
     } else if report.rules.is_empty() {
         "no running rule makes this key, so binsweep does not keep it fresh. Add a rule, or correct a template.".into()
     } else if caches().all(|cache| cache.cached == Some(false)) {
         "it is not cached now, so the next read loads it anew. If that is stale too, look at the replica, or at a copy in the application.".into()
     } else if let Some(owed) = owed().rfind(|owed| owed.rule.is_some()) {
         format!("it may be stale until binsweep has done {}.", describe_owed(owed))
-    } else if let Some(change) = dropped {
-        format!(
-            "the last change to its row, {:.0}s ago, was {}. If the value shows that change, it is stale, and the rule is too narrow.",
-            change.seconds_ago,
-            describe_fate(change)
-        )
     } else if let Some(verdict) = judged(Verdict::Stale) {
         format!(
             "the audit found it stale {:.0}s ago, and nothing is owed that would delete it. Run `binsweep audit --repair`.",
             verdict.seconds_ago
         )
-    } else if let Some(ProblemInBrief { kind, subject, .. }) =
-        problem(|kind| kind.level() == Level::Stale || kind == Kind::RuleWaiting)
-    {
+    } else if let Some(ProblemInBrief { kind, subject, .. }) = problem(|kind| {
+        kind.level() == Level::Stale || matches!(kind, Kind::RuleWaiting | Kind::ReloadFailed)
+    }) {
         format!(
             "changes may not be reaching it, because of {} on {subject}. See `binsweep status`.",
             kind.label()
+        )
+    } else if let Some(change) = dropped {
+        format!(
+            "the last change to its row, {:.0}s ago, was {}. If the value shows that change, it is stale, and the rule is too narrow.",
+            change.seconds_ago,
+            describe_fate(change)
         )
     } else if let Some(owed) = owed().next() {
         format!(
@@ -79,6 +84,7 @@ pub fn describe_owed(Owed { rule, work, waits_for, due_in_seconds }: &Owed) -> S
         OwedWork::FirstDelete => "a first delete",
         OwedWork::SecondDelete => "a second delete",
         OwedWork::Scan => "a scan",
+        OwedWork::Lookup => "a lookup",
         OwedWork::Replay => "a replay",
         OwedWork::Parked => "the work that is parked in the broker",
     };

@@ -142,7 +142,11 @@ fn distinct(templates: impl IntoIterator<Item = String>) -> Vec<String> {
 
 /// Text that matches only itself in a pattern.
 fn in_glob(text: &str) -> String {
-    let mut bytes = text.into();
-    glob::quote(&mut bytes, 0);
-    spell::literal(&String::from_utf8_lossy(&bytes))
+    // A star becomes a placeholder, whose value is matched literally.
+    let quoted = text.split('*').map(|part| {
+        let mut bytes = part.into();
+        glob::quote(&mut bytes, 0);
+        String::from_utf8_lossy(&bytes).into_owned()
+    });
+    spell::literal(&Vec::from_iter(quoted).join("*"))
 }

@@ -24,6 +24,26 @@ pub struct RuleSet {
     pub rules: Vec<(RuleId, Option<Time>)>,
     /// The names of those that have `enabled = false`.
     pub disabled: Vec<Arc<str>>,
+    /// Since when the file has had all of them.
+    pub written_at: Option<Time>,
+}
+
+/// What a leader tells its successor about its file.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct FileTimes {
+    /// Since when it has had the running rules.
+    pub written_at: Option<Time>,
+    /// Since when it has had others, which the leader refuses.
+    pub refused_since: Option<Time>,
+}
+
+impl FileTimes {
+    /// From when on a successor's rule has been missed, if its own file has had that since `written`.
+    /// An older file than the leader's has rules that the leader ran until its own was written.
+    fn correct(self, written: Time) -> Time {
+        let written = self.written_at.map_or(written, |newer| written.max(newer));
+        self.refused_since.map_or(written, |refused| written.min(refused))
+    }
 }
 
 /// The rules that a replay is for, when it is not for all.
@@ -40,6 +60,9 @@ pub struct Edits {
     places: Vec<(Time, Arc<Bookmark>)>,
     /// There was no checkpoint, so no rule answers for what came before the first of those.
     is_first_start: bool,
+    pub file: FileTimes,
+    /// The last leader's, until the stream has first connected.
+    inherited: FileTimes,
     /// By name, where each disabled rule stopped.
     pub disabled: BTreeMap<Arc<str>, Frontier>,
 }
@@ -68,45 +91,63 @@ impl Edits {
         }
     }
 
-    /// The stream has read up to `read` under the rules `before`. Returns the replays that are owed.
+    /// The stream has got to `reached` under the rules `before`, and all that it still holds is after
+    /// `held`. Returns the replays that are owed.
     pub fn switch(
         &mut self,
         before: &SavedRules,
         next: &RuleSet,
-        read: Option<&Bookmark>,
+        places: Option<[&Bookmark; 2]>,
         now: Time,
     ) -> Vec<(Frontier, CatchUp)> {
-        let Some(read) = read else {
+        // A checkpoint of version 1 does not say which rules it had.
+        let is_known = !before.is_empty() || self.file.written_at.is_some();
+        let inherited = std::mem::take(&mut self.inherited);
+        self.file.written_at = self.file.written_at.max(next.written_at);
+        let stopped = places.map_or(Frontier::Since(now), |[held, _]| held.frontier());
+        let stopped =
+            |name: &Arc<str>| (name.clone(), self.disabled.get(name).unwrap_or(&stopped).clone());
+        let disabled = next.disabled.iter().map(stopped).collect();
+        let mut enabled = std::mem::replace(&mut self.disabled, disabled);
+        enabled.retain(|name, _| !self.disabled.contains_key(name));
+        let Some([_, reached]) = places else {
             self.is_first_start = true;
-            self.disabled =
-                next.disabled.iter().map(|name| (name.clone(), Frontier::Since(now))).collect();
             return Vec::new();
         };
+
         let mut replays: Vec<(Frontier, CatchUp)> = Vec::new();
-        // A checkpoint of version 1 does not say which rules it had.
-        let is_known = !before.is_empty() || !self.disabled.is_empty();
-        for (rule, written) in
-            next.rules.iter().filter(|(it, _)| is_known && !before.contains(&it.saved))
-        {
-            let start = match (self.disabled.get(&rule.name), *written) {
-                (Some(stopped), _) => (stopped.clone(), None),
-                (None, Some(time)) if time <= read.as_of + MARGIN => self.place_before(time),
-                (None, _) => continue,
-            };
-            match replays.iter_mut().find(|(from, _)| *from == start.0) {
+        for (rule, written) in &next.rules {
+            let is_new = is_known && !before.contains(&rule.saved);
+            let (from, notes) =
+                match (enabled.get(&rule.name), written.map(|it| inherited.correct(it))) {
+                    (Some(stopped), _) => (stopped.clone(), None),
+                    (None, Some(time)) if is_new && time <= reached.as_of + MARGIN => {
+                        self.place_before(time)
+                    }
+                    (None, _) => continue,
+                };
+            match replays.iter_mut().find(|(other, _)| *other == from) {
                 Some((_, catch_up)) => {
                     Arc::make_mut(&mut catch_up.rules).extend([rule.saved.clone()])
                 }
-                None if start.0 == read.frontier() => {}
-                None => replays.push((
-                    start.0,
-                    CatchUp { rules: Arc::new([rule.saved.clone()].into()), notes: start.1 },
-                )),
+                None if from == reached.frontier() => {}
+                None => replays
+                    .push((from, CatchUp { rules: Arc::new([rule.saved.clone()].into()), notes })),
             }
         }
-        let stopped = |name: &Arc<str>| self.disabled.get(name).cloned().unwrap_or(read.frontier());
-        self.disabled = next.disabled.iter().map(|name| (name.clone(), stopped(name))).collect();
         replays
+    }
+
+    /// Goes on from an earlier process.
+    pub fn recall(&mut self, file: FileTimes) {
+        (self.inherited, self.file.written_at) = (file, file.written_at);
+    }
+
+    pub fn to_save(&self) -> FileTimes {
+        FileTimes {
+            refused_since: self.inherited.refused_since.or(self.file.refused_since),
+            ..self.file
+        }
     }
 
     fn place_before(&self, time: Time) -> (Frontier, Option<Arc<Notes>>) {
@@ -143,6 +184,7 @@ mod tests {
         RuleSet {
             rules: rules.iter().map(rule).collect(),
             disabled: disabled.iter().map(|&it| it.into()).collect(),
+            written_at: rules.iter().map(|rule| time(rule.1)).max(),
         }
     }
 
@@ -154,22 +196,48 @@ mod tests {
             &[("old", 0), ("a", 105), ("b", 105), ("early", 50), ("just", 110), ("ahead", 200)],
             &["off"],
         );
-        let replays = edits.switch(&before, &next, Some(&place(110)), time(110));
+        let replays =
+            edits.switch(&before, &next, Some([&place(110); 2].map(|it| &**it)), time(110));
         let shown = Vec::from_iter(replays.iter().map(|(from, it)| (from.clone(), it.rules.len())));
         assert_eq!(shown, [(place(105).frontier(), 2), (Frontier::Since(time(50)), 1)]);
 
         assert!(
             edits
-                .switch(&before, &set(&[("old", 0)], &["off"]), Some(&place(300)), time(300))
+                .switch(
+                    &before,
+                    &set(&[("old", 0)], &["off"]),
+                    Some([&place(300); 2].map(|it| &**it)),
+                    time(300)
+                )
                 .is_empty()
         );
         let replays = edits.switch(
             &before,
             &set(&[("old", 0), ("off", 400)], &[]),
-            Some(&place(400)),
+            Some([&place(400); 2].map(|it| &**it)),
             time(400),
         );
         assert_eq!((&replays[0].0, edits.disabled.len()), (&place(110).frontier(), 0));
+    }
+
+    #[test]
+    fn a_successor_starts_where_a_refused_file_was_written_and_not_before_the_leaders_own() {
+        let start = |written, refused_since| {
+            let (mut edits, before) = (Edits::default(), set(&[("old", 0)], &[]).saved());
+            edits.recall(FileTimes { written_at: Some(time(500)), refused_since });
+            edits.switch(
+                &before,
+                &set(&[("new", written)], &[]),
+                Some([&place(900); 2].map(|it| &**it)),
+                time(901),
+            )[0]
+            .0
+            .time()
+        };
+        assert_eq!(
+            [start(700, None), start(5, None), start(901, Some(time(600)))],
+            [700, 500, 600].map(|it| Some(time(it)))
+        );
     }
 
     proptest! {

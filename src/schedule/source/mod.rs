@@ -95,7 +95,8 @@ impl SourceSchedule {
         rules: RuleSet,
         turn: &mut Turn,
     ) {
-        let (read, now) = (self.stream.latest.as_deref(), turn.now);
+        let (StreamProgress { latest, reached, .. }, now) = (&self.stream, turn.now);
+        let read = latest.as_deref().map(|held| [held, reached.as_deref().unwrap_or(held)]);
         for (from, catch_up) in self.edits.switch(&self.used_rules.running, &rules, read, now) {
             self.replays.catch_up(&from, catch_up, &mut self.frontiers, now);
             turn.notice(Notice::CatchingUp);

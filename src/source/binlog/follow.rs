@@ -1,7 +1,6 @@
 //! Keeps a stream going: connects, reads until something fails, and connects again.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
@@ -10,6 +9,7 @@ use tracing::{error, info, warn};
 use super::StreamEvent;
 use super::event::{Content, Event};
 use super::failover::{self, Parting};
+use super::migrations::Role;
 use super::reader::{Heard, Interruption, Progress, Reader};
 use super::recent::Recent;
 use super::resume::{Resumption, resume};
@@ -34,8 +34,6 @@ use crate::source::client::{Error, Skew};
 
 /// A place that fails this often in a row is damaged in the log itself, not on the way.
 const ATTEMPTS_AT_ONE_PLACE: u32 = 4;
-/// An idle stream hears of the time once a second.
-const UP_TO_DATE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub struct StreamInputs {
@@ -76,8 +74,6 @@ pub struct Follower {
     /// The rules that were in force when the changes that are yet to be read were made. The
     /// application may have cached those rows under their keys, so they too meet those changes.
     earlier_rules: Rules,
-    /// The rules have changed while the stream was up to date, so there are no such changes.
-    was_up_to_date: bool,
     parting: Parting,
     output: mpsc::Sender<StreamEvent>,
     /// Failures in a row, and those among them in which the log could not be read.
@@ -114,7 +110,6 @@ impl Follower {
             progress,
             witness,
             earlier_rules,
-            was_up_to_date: false,
             parting,
             output,
             failures,
@@ -130,7 +125,6 @@ impl Follower {
             let complaint = match &interruption {
                 Interruption::Closed => return,
                 Interruption::Reloaded => {
-                    self.was_up_to_date = Time::now().since(self.progress.current) < UP_TO_DATE;
                     self.rewind_to_prepared();
                     continue;
                 }
@@ -198,11 +192,6 @@ impl Follower {
         let mut survey = Survey::take(catalogue, config, &rules.and(&former)).await?;
         survey.catalogue.hang_up().await;
         survey.former = former;
-        survey.follow(&self.progress.notes);
-        if std::mem::take(&mut self.was_up_to_date) && survey.has_rules_to_retire() {
-            self.earlier_rules = survey.stand_ins;
-            return Err(Interruption::Changed);
-        }
         self.earlier_rules = survey.rules.clone();
 
         let mut dump =
@@ -295,8 +284,10 @@ impl Follower {
                 if self.is_replay && !reader.has_doubts() {
                     return Ok(());
                 } else if !self.is_replay && reader.survey().has_rules_to_retire() {
-                    let Survey { rules, former, stand_ins, .. } = reader.survey();
-                    self.earlier_rules = rules.without(former).and(stand_ins);
+                    let survey = reader.survey();
+                    let kept =
+                        survey.rules.iter().filter(|it| survey.role(it) != Some(Role::Retiring));
+                    self.earlier_rules = kept.cloned().collect();
                     return Err(Interruption::Changed);
                 }
             }

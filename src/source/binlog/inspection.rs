@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::cascade::{Cascade, Cause};
 use super::fallout::purging_column;
+use super::migrations::Role;
 use super::{Known, Survey};
 use crate::model::bookmark::Notes;
 use crate::model::column::Kind;
@@ -30,13 +31,14 @@ impl Survey {
         let mut findings = self.filter_findings();
         findings
             .extend(self.tables.iter().filter(|(_, it)| it.is_unreadable()).flat_map(unreadable));
-        for rule in self.rules.iter().filter(|it| !self.former.has(it) || self.stand_ins.has(it)) {
+        for rule in self.rules.iter().filter(|it| self.role(it) != Some(Role::Retiring)) {
             let subject = format!("rule {}", rule.name);
             let mut inspection =
                 Inspection { survey: self, notes, rule, subject, findings: Vec::new() };
             inspection.run();
             // The file no longer has a stand-in, so nobody can mend it.
-            let matters = |it: &Finding| !self.former.has(rule) || it.stops_first_start;
+            let matters =
+                |it: &Finding| self.role(rule) != Some(Role::StandIn) || it.stops_first_start;
             findings.extend(inspection.findings.into_iter().filter(matters));
         }
         findings
@@ -70,8 +72,7 @@ impl Inspection<'_> {
             let message = format!("there is no table {pattern} that the account can see");
             let fix = format!("correct `table` (a view has no rows of its own), {SEE_GRANTS}");
             let mut seen = self.notes.iter().flat_map(|notes| notes.types.keys());
-            let is_lost =
-                seen.any(|name| pattern.matches(name, ignores_case)) && !survey.is_relieved(rule);
+            let is_lost = seen.any(|name| pattern.matches(name, ignores_case));
             self.add_missing(Finding::fatal(&self.subject, message, fix), !is_lost);
         }
         for (name, table) in &tables {
@@ -124,7 +125,7 @@ impl Inspection<'_> {
             return self.add(finding);
         }
         let Finding { subject, message, fix, .. } = finding;
-        let meanwhile = match self.survey.is_relieved(self.rule) {
+        let meanwhile = match self.survey.role(self.rule) == Some(Role::StoodInFor) {
             true => "its earlier version goes on",
             false => "meanwhile makes the keys that it can",
         };
@@ -179,7 +180,7 @@ impl Inspection<'_> {
                 self.add_outdated(message, "write the new name in the rule");
             } else if is_lost && (index >= rule.used.len() || !rule.keys_use(index)) {
                 self.add_outdated(
-                    format!("{message} any more, so the rule counts more changes"),
+                    format!("{message} any more, and no key needs it"),
                     "take it out of the rule",
                 );
             } else if find(present).is_none() && !is_ahead(present) {

@@ -4,15 +4,28 @@
 //! version *stands in* until it fits. A rule that is behind follows renamed columns. Only a column that
 //! a rule has *lost* makes its keys unknown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::cascade::{Cascade, Effect};
 use super::{Known, Survey};
 use crate::model::bookmark::Notes;
 use crate::model::column::{Definition, Kind};
 use crate::model::table::{Renames, Table};
 use crate::model::table_name::TableName;
+use crate::rules::section::Operation;
 use crate::rules::{Rule, Rules};
+
+/// The part that a version of a rule has while an edit is under way.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// The file no longer has it, and it only finishes older changes.
+    Retiring,
+    /// The file no longer has it, and it goes on until its successor stops waiting.
+    StandIn,
+    /// It is such a successor.
+    StoodInFor,
+}
 
 /// What a rule must do without, for rows of one shape.
 pub struct Lack {
@@ -70,16 +83,65 @@ impl Known {
 
 impl Survey {
     /// Brings the rules in step with the stream's notes. Returns whether that has changed anything.
-    pub fn follow(&mut self, notes: &Notes) -> bool {
+    pub(super) fn follow(&mut self, notes: &Notes) -> bool {
         let is_renamed = self.follow_renames(&notes.renames);
-        let current = self.current();
-        let stands_in =
-            |rule: &&Arc<Rule>| current.successors_of(rule).any(|it| self.waits(it, notes));
-        let stand_ins = Rules::from_iter(self.former.iter().filter(stands_in).cloned());
-        let is_same = stand_ins.iter().map(Arc::as_ptr).eq(self.stand_ins.iter().map(Arc::as_ptr));
-        self.stand_ins = stand_ins;
-        self.revision += u64::from(is_renamed || !is_same);
-        is_renamed || !is_same
+        let roles = self.cast(notes);
+        let has_changed = is_renamed || roles != self.roles;
+        (self.roles, self.revision) = (roles, self.revision + u64::from(has_changed));
+        has_changed
+    }
+
+    /// A rule that waits may have taken the place of each former rule with its name or with one of its
+    /// keys' starts. So it may of one with its table, if no rule has that one's name any more.
+    fn cast(&self, notes: &Notes) -> HashMap<Arc<str>, Role> {
+        let mut roles = HashMap::new();
+        if self.former.is_empty() {
+            return roles;
+        }
+        let current = self.rules.without(&self.former);
+        let [names, disabled] = [
+            HashSet::<_>::from_iter(current.iter().map(|rule| &rule.name)),
+            HashSet::from_iter(current.disabled()),
+        ];
+        let waiting = self.waiting(&current, notes);
+        let awaited = HashSet::<_>::from_iter(waiting.iter().flat_map(|rule| traits(rule, true)));
+        let mut covered = HashSet::new();
+        for rule in self.former.iter() {
+            let own = Vec::from_iter(traits(rule, !names.contains(&rule.name)));
+            let stands_in =
+                !disabled.contains(&rule.name) && own.iter().any(|it| awaited.contains(it));
+            roles
+                .insert(rule.saved.clone(), if stands_in { Role::StandIn } else { Role::Retiring });
+            covered.extend(own.into_iter().filter(|_| stands_in));
+        }
+        let replaced =
+            waiting.iter().filter(|rule| traits(rule, true).any(|it| covered.contains(&it)));
+        roles.extend(replaced.map(|rule| (rule.saved.clone(), Role::StoodInFor)));
+        roles
+    }
+
+    /// Those among `rules` that name a table or a column which is not there.
+    fn waiting<'a>(&self, rules: &'a Rules, notes: &Notes) -> Vec<&'a Arc<Rule>> {
+        let (mut lacking, mut found) = (HashSet::new(), HashSet::new());
+        for (name, known) in self.tables.iter().filter(|(_, known)| known.table.is_some()) {
+            for rule in &known.rules {
+                let (saved, followed) = (&rule.written().saved, notes.definitions.current(name));
+                let fitting = rule
+                    .tables
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, it)| it.matches(name, self.ignores_case()));
+                found.extend(fitting.map(|(index, _)| (saved, index)));
+                let lacks = known.lookup(rule).is_some_and(Result::is_err)
+                    || rule.columns().any(|column| known.lacks(rule, column, followed));
+                lacking.extend(lacks.then_some(saved));
+            }
+        }
+        let waits = |rule: &&Arc<Rule>| {
+            lacking.contains(&rule.saved)
+                || (0..rule.tables.len()).any(|it| !found.contains(&(&rule.saved, it)))
+        };
+        rules.for_caches().filter(waits).collect()
     }
 
     fn follow_renames(&mut self, renames: &BTreeMap<TableName, Renames>) -> bool {
@@ -97,55 +159,61 @@ impl Survey {
         true
     }
 
-    /// The file's rules.
-    fn current(&self) -> Rules {
-        match self.former.is_empty() {
-            true => self.rules.clone(),
-            false => self.rules.without(&self.former),
-        }
+    /// `None` for one of the file's rules that has no stand-in.
+    pub fn role(&self, rule: &Rule) -> Option<Role> {
+        self.roles.get(&rule.written().saved).copied()
     }
 
-    fn waits(&self, rule: &Arc<Rule>, notes: &Notes) -> bool {
-        let ignores_case = self.ignores_case();
-        let tables = self.tables.iter().filter(|(_, known)| known.table.is_some());
-        let mut covered = tables.filter(|(name, _)| rule.covers(name, ignores_case));
-        (rule.tables.iter())
-            .any(|it| !covered.clone().any(|(name, _)| it.matches(name, ignores_case)))
-            || covered.any(|(name, known)| {
-                let (rule, followed) = (known.own(rule), notes.definitions.current(name));
-                known.lookup(rule).is_some_and(Result::is_err)
-                    || rule.columns().any(|column| known.lacks(rule, column, followed))
-            })
-    }
-
-    /// Whether some former rule has no more to do than to finish older changes.
     pub fn has_rules_to_retire(&self) -> bool {
-        self.former.iter().count() > self.stand_ins.iter().count()
-    }
-
-    /// Whether another version of the rule answers for what this one lacks.
-    pub(super) fn is_relieved(&self, rule: &Arc<Rule>) -> bool {
-        let rule = rule.as_written();
-        if self.former.has(rule) {
-            return !self.stand_ins.has(rule);
-        } else if self.stand_ins.is_empty() {
-            return false;
-        }
-        let current = self.current();
-        self.stand_ins.iter().any(|it| current.successors_of(it).any(|it| Arc::ptr_eq(it, rule)))
+        self.roles.values().any(|role| *role == Role::Retiring)
     }
 
     /// For a column that some rows lack: whether the application may have keys that are made of it.
     /// If the catalogue has it, those rows are from before it was added.
     pub(super) fn has_lost(
         &self,
-        rule: &Arc<Rule>,
+        rule: &Rule,
         (table, column): (&TableName, &str),
         notes: &Notes,
     ) -> bool {
-        let is_there = |known: &Known| known.columns(rule).any(|it| it.is_named(column));
+        let known = self.tables.get(table);
+        let is_excused = match self.role(rule) {
+            Some(Role::Retiring) => true,
+            // It is the stand-in's lookup that has given this column.
+            Some(Role::StoodInFor) => {
+                known.and_then(|it| it.lookup(rule)).is_some_and(Result::is_err)
+            }
+            Some(Role::StandIn) | None => false,
+        };
         notes.type_of(table, column).is_some()
-            && !self.tables.get(table).is_some_and(is_there)
-            && !self.is_relieved(rule)
+            && !known.is_some_and(|known| known.columns(rule).any(|it| it.is_named(column)))
+            && !is_excused
     }
+
+    /// Whether the rule counts the change that the cascade makes. Cascades are the catalogue's, which may
+    /// know a column by a name that the stream has yet to read of.
+    pub(super) fn is_concerned(&self, rule: &Rule, cascade: &Cascade, notes: &Notes) -> bool {
+        let is_gone = |column: &String| self.has_lost(rule, (&cascade.child, column), notes);
+        cascade.matters_to(rule)
+            || (cascade.effect != Effect::Delete
+                && rule.on.contains(&Operation::Update)
+                && rule.used.iter().chain(rule.watched.iter().flatten()).any(is_gone))
+    }
+}
+
+/// What two versions of a rule may have in common.
+#[derive(PartialEq, Eq, Hash)]
+enum Trait<'a> {
+    Name(&'a str),
+    KeyStart(&'a str),
+    Table(String),
+}
+
+fn traits(rule: &Rule, with_tables: bool) -> impl Iterator<Item = Trait<'_>> {
+    let tables =
+        rule.tables.iter().filter(move |_| with_tables).map(|it| Trait::Table(it.to_string()));
+    rule.key_starts()
+        .map(|(_, start)| Trait::KeyStart(start))
+        .chain(tables)
+        .chain([Trait::Name(&rule.name)])
 }

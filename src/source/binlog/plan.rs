@@ -95,8 +95,10 @@ impl Plan {
             );
         let cascades = survey.cascades.iter().filter(|cascade| cascade.parent == name);
         let cascaded = cascades.flat_map(|cascade| {
-            let rules =
-                survey.rules_of(&cascade.child).iter().filter(|rule| cascade.matters_to(rule));
+            let rules = survey
+                .rules_of(&cascade.child)
+                .iter()
+                .filter(|rule| survey.is_concerned(rule, cascade, notes));
             rules.map(|rule| (rule.clone(), cascade.child.clone(), Some(cascade.clone())))
         });
         let wanted: Vec<_> = direct.chain(cascaded).collect();

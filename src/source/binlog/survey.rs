@@ -1,12 +1,13 @@
 //! The tables that rules cover and those that they depend on, as the catalogue shows them.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::cascade::{self, Cascade};
 use super::fallout::Fallout;
 use super::filters::Filter;
 use super::former_rows::Watch;
+use super::migrations::Role;
 use crate::model::column::Definition;
 use crate::model::context::Context;
 use crate::model::position::FilePosition;
@@ -23,10 +24,10 @@ const MAX_STRANGERS: usize = 16_384;
 pub struct Survey {
     pub catalogue: Catalogue,
     pub rules: Rules,
-    /// Those among the rules that the configuration no longer has. They only finish older changes.
+    /// Those among the rules that the configuration no longer has.
     pub former: Rules,
-    /// Those among the former that go on, since a rule that has taken their place is waiting.
-    pub stand_ins: Rules,
+    /// By saved form, for the former rules and for those that they stand in for.
+    pub(super) roles: HashMap<Arc<str>, Role>,
     /// What the tables' rules follow.
     pub(super) renames: BTreeMap<TableName, Renames>,
     pub context: Context,
@@ -112,7 +113,7 @@ impl Survey {
             tables: BTreeMap::new(),
             unsettled: BTreeSet::new(),
             former: Rules::default(),
-            stand_ins: Rules::default(),
+            roles: HashMap::new(),
             renames: BTreeMap::new(),
             cascades: Vec::new(),
             watches: Vec::new(),

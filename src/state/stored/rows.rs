@@ -10,8 +10,18 @@ use super::packed::{pack, unpack};
 use super::{Encoder, Unreadable, body_of, decode, seal, v2};
 use crate::schedule::Checkpoint;
 
-const SELDOM_CHANGING: [&str; 7] =
-    ["types", "parents", "definitions", "rules", "witness", "problems", "absent"];
+const SELDOM_CHANGING: [&str; 10] = [
+    "types",
+    "parents",
+    "renames",
+    "disabled",
+    "file_written_at",
+    "definitions",
+    "rules",
+    "witness",
+    "problems",
+    "absent",
+];
 /// The field that has the checksum of the second row.
 const LINK: &str = "tables_crc32";
 

@@ -2,6 +2,7 @@ use crate::base::time::Time;
 use crate::model::problem::Dismissals;
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 use super::*;
 use crate::model::pattern::{Effect, Pattern, Piece, Sift, Trace};
@@ -94,6 +95,21 @@ fn a_checkpoint_of_version_2_and_dismissals_are_read_whole() {
 
     let sample = include_str!("../../../tests/fixtures/dismissals-1.json");
     assert_eq!(Dismissals::decode(sample.as_bytes()).unwrap().encode(), sample);
+}
+
+#[test]
+fn what_is_known_of_edits_and_renames_is_read_back_from_a_file_and_from_rows() {
+    let mut checkpoint = decode(VERSION_2.as_bytes()).unwrap();
+    let notes = Arc::make_mut(&mut Arc::make_mut(&mut checkpoint.bookmark).notes);
+    notes
+        .renames
+        .insert(TableName::new("shop", "users"), [("a".into(), "B".into())].into_iter().collect());
+    checkpoint.disabled.insert("off".into(), checkpoint.bookmark.frontier());
+    (checkpoint.file.written_at, checkpoint.file.refused_since) = (Some(Time(5)), Some(Time(7)));
+    checkpoint.replays[0].rules = Some(checkpoint.rules.clone());
+    let rows = Encoder::default().encode_rows(&checkpoint);
+    assert_eq!(decode_rows(rows.main.as_bytes(), rows.tables.as_bytes()).unwrap(), checkpoint);
+    assert_eq!(decode(Encoder::default().encode(&checkpoint).as_bytes()).unwrap(), checkpoint);
 }
 
 #[test]

@@ -139,6 +139,7 @@ impl Stored {
             (position(self.position).into(), self.notes.with(Definitions::default()).into());
         Checkpoint {
             disabled: BTreeMap::new(),
+            file: Default::default(),
             bookmark: Arc::new(Bookmark {
                 position,
                 notes,

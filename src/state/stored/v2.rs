@@ -18,7 +18,7 @@ use crate::model::position::Position;
 use crate::model::problem::{Kind, Lasting, Problem};
 use crate::model::witness::Witness;
 use crate::schedule::Checkpoint;
-use crate::schedule::checkpoint::{GatePlace, SavedReplay, SavedReplica};
+use crate::schedule::checkpoint::{FileTimes, GatePlace, SavedReplay, SavedReplica};
 
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
@@ -44,6 +44,10 @@ pub struct Stored {
     rules: Arc<str>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     disabled: BTreeMap<Arc<str>, StoredFrontier>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file_written_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    file_refused_since: Option<Time>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,6 +121,7 @@ impl Stored {
             witness,
             rules,
             disabled,
+            file,
         } = checkpoint;
         let Bookmark { position, notes, settled_xa, as_of } = &**bookmark;
         Self {
@@ -139,6 +144,8 @@ impl Stored {
                 .definitions
                 .pack(&notes.definitions, |it| StoredDefinitions::from(it)),
             rules: encoder.rules.pack(rules, BTreeSet::clone),
+            file_written_at: file.written_at,
+            file_refused_since: file.refused_since,
             disabled: disabled.iter().map(|(name, from)| (name.clone(), from.into())).collect(),
         }
     }
@@ -166,6 +173,10 @@ impl Stored {
             problems: each(self.problems),
             witness: self.witness.into(),
             rules: Arc::new(unpack(&self.rules)?),
+            file: FileTimes {
+                written_at: self.file_written_at,
+                refused_since: self.file_refused_since,
+            },
             disabled: self.disabled.into_iter().map(|(name, from)| (name, from.into())).collect(),
         })
     }

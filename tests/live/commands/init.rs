@@ -248,7 +248,7 @@ fn a_cache_tells_the_prefix_of_an_orm_and_the_filters_that_cacheops_has_seen() {
     init("django-cachalot").expect(0, &["prefix = \"site:2:\"", "table = \"shop.*\""]);
     let made = init("django-cacheops");
     made.expect(0, &["prefix = \"site:\"", "name)}&id={id}\""]);
-    assert_eq!(made.stdout.matches('&').count(), 1, "{}", made.stdout);
+    assert_eq!(made.stdout.matches("}&").count(), 1, "{}", made.stdout);
 }
 
 #[test]

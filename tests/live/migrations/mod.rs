@@ -230,3 +230,77 @@ fn a_cache_has_several_prefixes_during_a_version_bump() {
     rig.expect(&keys[..4], &[]);
     assert_eq!(rig.daemon.cache_replays(), 0.0);
 }
+
+#[test]
+fn a_template_that_moves_to_a_waiting_rule_is_still_made_and_purged() {
+    let mut rig = Rig::started(&[]);
+    rig.mysql.run("ALTER TABLE shop.users ADD age INT");
+    let users =
+        rule("users", "shop.users", "keys = ['user:{id}', 'age:{age}']\nignore_columns = ['name']");
+    edit(&mut rig, &(users + &rule("mails", "shop.users", "keys = ['user:email:{mail}:id']")));
+    rig.daemon.wait_for_problem("rule_waiting");
+    rig.redis.fill(["user:email:a:id", "user:email:z:id", "age:5", "user:99"]);
+    rig.mysql.run("UPDATE shop.users SET email = 'a' WHERE id = 1");
+    rig.expect(&["age:5", "user:99", "user:email:z:id"], &[]);
+    rig.daemon.cli(&["purge", "users", "--dry-run"]).expect(0, &["would remove 3 keys"]);
+
+    // A stand-in answers for none of the columns that the new rules have had.
+    rig.mysql.run("ALTER TABLE shop.users DROP age");
+    rig.expect(&["user:99", "user:email:z:id"], &["column"]);
+}
+
+#[test]
+fn a_rule_whose_ignored_column_is_dropped_is_outdated_and_does_not_wait() {
+    let mut rig = Rig::new(&[]);
+    rig.write_rules(&format!("{USERS}ignore_columns = ['name']"));
+    rig.daemon.start();
+    rig.mysql.run("ALTER TABLE shop.users DROP name");
+    rig.daemon.wait_for_problem("rule_outdated");
+    assert!(!rig.daemon.problems().contains("rule_waiting"));
+    rig.expect(&[], &[]);
+}
+
+#[test]
+fn a_file_that_needed_a_restart_is_covered_from_when_it_was_first_refused() {
+    let mut rig = Rig::started(&[]);
+    let file = format!(
+        "prefixes = ['', 'v2:']\n{USERS}{}",
+        rule("names", "shop.users", "keys = ['name:{id}']")
+    );
+    rig.write_rules(&file);
+    rig.daemon.wait_for_problem("reload_failed");
+    rig.redis.fill(["name:1", "name:9"]);
+    rig.change(1);
+    rig.settle();
+    // This is longer than any margin that a replay adds.
+    holds_for(Duration::from_secs(3), "the refused rule does not run", || rig.redis.has("name:1"));
+    rig.daemon.stop();
+    // A new pod's file is new, too.
+    rig.write_rules(&file);
+    rig.daemon.start();
+    rig.wait_until_deleted("name:1");
+    rig.expect(&["name:9"], &[]);
+}
+
+#[test]
+fn a_cascade_is_not_lost_when_its_column_is_renamed_before_it_is_read() {
+    let mut rig = Rig::new(&[]);
+    rig.mysql.run(
+        "USE shop; CREATE TABLE orders (id INT PRIMARY KEY, total INT, user_id INT,
+             CONSTRAINT buyer FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE SET NULL);
+         INSERT INTO orders VALUES (1, 0, 1)",
+    );
+    rig.write_rules(&rule(
+        "orders",
+        "shop.orders",
+        "columns = ['total']\nkeys = ['order:{id}', 'of:{user_id}']",
+    ));
+    rig.daemon.start().stop();
+    rig.redis.fill(["order:1", "of:1"]);
+    rig.mysql.run(
+        "USE shop; DELETE FROM users WHERE id = 1; ALTER TABLE orders CHANGE user_id buyer_id INT",
+    );
+    rig.daemon.start();
+    rig.settle();
+    assert_eq!(rig.redis.len(), 0);
+}

@@ -92,7 +92,7 @@ fn a_missing_table_or_column_stops_a_first_start_but_not_a_later_one() {
     rig.redis.fill(["order:5", "order:x", "user:2"]);
     rig.change(1);
     rig.daemon.start();
-    rig.expect(&["order:x", "user:2"], &["schema"]);
+    rig.expect(&["order:x", "user:2"], &["column"]);
     wait_until("the cause is logged", || rig.daemon.log().contains("has no column `number`"));
 }
 

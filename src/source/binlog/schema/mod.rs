@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use self::writes::Reaches;
 use super::input::{Input, Malformed};
+use super::migrations::Role;
 use super::plan::Plan;
 use super::survey::Survey;
 use super::table_map;
@@ -214,7 +215,7 @@ impl Schema {
                 Some(Reason::Partition)
             } else if harm.to_rows || is_changed {
                 Some(Reason::Alter)
-            } else if lost.is_empty() || self.survey.is_relieved(rule) {
+            } else if lost.is_empty() || self.survey.role(rule) == Some(Role::Retiring) {
                 None
             } else if lost.iter().any(|&column| rule.is_parameter(column)) {
                 Some(Reason::Schema)

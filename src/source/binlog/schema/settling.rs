@@ -122,13 +122,13 @@ fn remember(name: &TableName, known: &Known, notes: &mut Arc<Notes>, at: &FilePo
     }
 
     let present = known.rules.iter().flat_map(|rule| {
-        known.columns(rule).filter(|it| rule.used.iter().any(|used| it.is_named(used)))
+        known.columns(rule).filter(|it| rule.columns().any(|name| it.is_named(name)))
     });
     let mut types = notes.types.get(name).cloned().unwrap_or_default();
     if is_reached && !known.rules.is_empty() {
         // A name that neither the table nor a rule has any more is a new one if it ever comes back.
         let used =
-            || known.rules.iter().flat_map(|rule| rule.used.iter().chain(&rule.written().used));
+            || known.rules.iter().flat_map(|rule| rule.columns().chain(rule.written().columns()));
         types.retain(|old| table.column(&old.name).is_some() || used().any(|it| old.is_named(it)));
         let mut own = notes.renames.get(name).cloned().unwrap_or_default();
         own.retain(|earlier| {
