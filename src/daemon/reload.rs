@@ -55,7 +55,7 @@ impl Reloader {
         let is_file = self.config.path.is_file();
         let (mut tried, mut tried_at) = (Ok(self.config.checksum), Instant::now());
         // When the file was last seen to have the rules that are running.
-        let mut in_step_at = Time::now() - READ_EVERY;
+        let mut in_step_at = Time::now();
         loop {
             let is_asked = tokio::select! {
                 _ = self.hangups.recv() => true,

@@ -34,10 +34,12 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn wait_within(limit: Duration, what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + limit;
+    let began = Instant::now();
     while !condition() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        assert!(began.elapsed() < limit, "gave up waiting until {what}");
+        // A long wait asks less often, since the asking takes the cores from what it waits for.
+        let [shortest, longest] = [10, 100].map(Duration::from_millis);
+        std::thread::sleep((began.elapsed() / 8).clamp(shortest, longest));
     }
 }
 

@@ -113,6 +113,7 @@ fn every_preset_passes_check_on_an_awkward_schema_and_names_keys_its_own_way() {
     ];
     let cacheops = [
         "conj:pairs:",
+        "conj:pairs:*&*",
         "conj:pairs:a=1",
         "conj:pairs:b=2",
         "conj:pairs:a=1&b=2",
