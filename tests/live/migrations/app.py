@@ -103,7 +103,8 @@ class Shop:
         self.products = self.state.apps.get_model("store", "Product").objects
 
     def load(self, field, value):
-        return list(self.products.filter(**{field: value}).order_by("id").values_list("id", "price"))
+        found = self.products.filter(**{field: value}).order_by("id")
+        return list(found.values_list("id", "price"))
 
     def keys(self):
         for key, field in self.fields.items():
@@ -153,7 +154,8 @@ class Shop:
         cached = cache.get_many([key for key, _, _ in self.keys()])
         fresh = {key: self.load(field, value) for key, field, value in self.keys()}
         cache.set_many(fresh, None)
-        return {"cached": len(cached), "stale": [key for key in cached if cached[key] != fresh[key]]}
+        stale = [key for key in cached if cached[key] != fresh[key]]
+        return {"cached": len(cached), "stale": stale}
 
 
 shop = Shop()
