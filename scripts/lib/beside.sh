@@ -3,16 +3,17 @@
 
 # Runs the functions FIRST and SECOND, and fails if either does. The output of SECOND follows that of FIRST.
 beside() {
-    local log first second status=0
-    log=$(mktemp)
+    # The functions see these names too, so they must not hide the caller's.
+    local beside_log beside_pids=() beside_status=0
+    beside_log=$(mktemp)
     # In the background a function still stops at its first failure, which it would not do before ||.
     "$1" &
-    first=$!
-    "$2" >"$log" 2>&1 &
-    second=$!
-    wait $first || status=1
-    wait $second || status=1
-    cat "$log"
-    rm -f "$log"
-    return $status
+    beside_pids+=($!)
+    "$2" >"$beside_log" 2>&1 &
+    beside_pids+=($!)
+    wait "${beside_pids[0]}" || beside_status=1
+    wait "${beside_pids[1]}" || beside_status=1
+    cat "$beside_log"
+    rm -f "$beside_log"
+    return $beside_status
 }
