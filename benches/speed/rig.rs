@@ -1,4 +1,4 @@
-//! The servers, the table, and the three programs that follow the binlog.
+//! The servers, the table, and the programs that follow the binlog.
 
 use std::process::Command;
 
@@ -61,6 +61,8 @@ pub fn key(id: usize) -> String {
 pub enum Peer {
     MysqlReplication,
     Zongji,
+    Debezium,
+    GoMysql,
 }
 
 /// It ends when it is dropped.
@@ -70,12 +72,15 @@ pub struct Running {
 }
 
 impl Peer {
-    pub const ALL: [Self; 2] = [Self::MysqlReplication, Self::Zongji];
+    pub const ALL: [Self; 4] =
+        [Self::MysqlReplication, Self::Zongji, Self::Debezium, Self::GoMysql];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::MysqlReplication => "mysql-replication",
             Self::Zongji => "zongji",
+            Self::Debezium => "debezium",
+            Self::GoMysql => "go-mysql",
         }
     }
 
@@ -86,6 +91,14 @@ impl Peer {
                 let mut node = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/node"));
                 node.arg("invalidator.js");
                 node
+            }
+            Self::Debezium | Self::GoMysql => {
+                let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/peer");
+                // A first build can take longer than the benchmark waits for a peer to be ready.
+                assert!(Command::new(script).arg("install").status().unwrap().success());
+                let mut peer = Command::new(script);
+                peer.arg(self.name());
+                peer
             }
         };
         command.args([&rig.mysql.server, &rig.redis.server].map(|it| it.port.number.to_string()));

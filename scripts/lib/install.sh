@@ -6,6 +6,9 @@ PATH=$PATH:/usr/sbin
 
 say() { printf '%s\n' "$*" >&2; }
 
+# A checksum of the given files and folders.
+digest() { find "$@" -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | cksum | cut -d' ' -f1; }
+
 # The folder of the first PROGRAM on PATH whose --version matches PATTERN.
 on_path() {
     local program=$1 pattern=$2 path
