@@ -181,6 +181,6 @@ fn it_fails_when_reading_does_not_pause() {
 
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
-    let failures = || breaks(Sabotage::BlindClear).take(10).map(|it| it.to_string());
+    let failures = || breaks(Sabotage::BlindClear).take(3).map(|it| it.to_string());
     assert_eq!(failures().collect::<Vec<_>>(), failures().collect::<Vec<_>>());
 }

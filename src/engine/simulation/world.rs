@@ -137,6 +137,7 @@ pub struct World {
     pub broker: Vec<ParkedWork>,
     pub has_broker_lost_data: bool,
     deliveries: u64,
+    is_healing: bool,
     /// The holder of the leadership, and then any leader that has not noticed its loss.
     pub processes: Vec<Process>,
     pub runs: u32,
@@ -177,6 +178,7 @@ impl World {
             broker: Vec::new(),
             has_broker_lost_data: false,
             deliveries: 0,
+            is_healing: false,
             processes: Vec::new(),
             runs: 0,
             saved: None,
@@ -221,10 +223,11 @@ impl World {
 
     pub fn save(&mut self) {
         let rows = Encoder::default().encode_rows(&self.checkpoint());
-        let saved = self
-            .saved
-            .insert(stored::decode_rows(rows.main.as_bytes(), rows.tables.as_bytes()).unwrap());
-        self.processes[0].core.schedule.note_saved(saved);
+        self.keep(stored::decode_rows(rows.main.as_bytes(), rows.tables.as_bytes()).unwrap());
+    }
+
+    fn keep(&mut self, checkpoint: Checkpoint) {
+        self.processes[0].core.schedule.note_saved(self.saved.insert(checkpoint));
     }
 
     pub fn step(&mut self, step: Step, random: &mut Rng) -> Result<(), Broken> {
@@ -304,6 +307,8 @@ impl World {
             Step::Count if self.broker.is_empty() && process.lent.is_empty() => {
                 process.tell(Input::BrokerEmpty, now)
             }
+            // No process starts while healing, and the format would take half of the whole time.
+            Step::Save if self.is_healing => self.keep(self.checkpoint()),
             Step::Save if index == 0 => self.save(),
             // Its save is refused, which is how it finds out.
             Step::Save => self.end(index),
@@ -379,6 +384,7 @@ impl World {
         }
         let committed = self.source.committed;
         self.source.applied.iter_mut().for_each(|times| times.resize(committed as usize, self.now));
+        self.is_healing = true;
         for _ in 0..8 * committed + 50 {
             self.now = self.now + Duration::from_millis(1100);
             for step in [
@@ -401,6 +407,7 @@ impl World {
                 self.step(Step::Reply, random)?;
             }
             if checks::is_all_done(self) {
+                self.is_healing = false;
                 return Ok(());
             }
         }
