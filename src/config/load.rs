@@ -145,7 +145,8 @@ fn explain(setting: String, error: ConfigError) -> Mistake {
         ConfigError::At { error, .. } => return explain(setting, *error),
         ConfigError::Type { expected, .. } => format!("invalid type, expected {expected}"),
         ConfigError::NotFound(name) => {
-            let name = name.rsplit('.').next().unwrap_or_default();
+            // The library writes the name straight after an index, as in `rule[0]table`.
+            let name = name.rsplit(['.', ']']).next().unwrap_or_default();
             let setting = format!("{setting}.{name}").trim_matches('.').to_owned();
             return Mistake::new(setting, "it is missing", format!("add `{name}`"));
         }

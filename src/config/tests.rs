@@ -167,6 +167,8 @@ fn a_mistake_names_its_setting_its_place_and_its_fix_but_no_password() {
         ),
         (SMALLEST.replace("cache.main", "cache.Main-1"), ":4: cache.Main-1:", "lower-case"),
         (SMALLEST.replace("[[rule]]", "[rule]"), ":7: rule:", "[[double brackets]]"),
+        (SMALLEST.replace("table =", "#"), ":7: rule[0].table: it is missing", "add `table`"),
+        (SMALLEST.replace("shop.users", ""), ":8: rule[0].table[0]:", "schema.table"),
         (SMALLEST.replace("shop.users", "users"), ":8: rule[0].table[0]:", "schema.table"),
         (
             SMALLEST.replace("{id}", "{reverse(id)}"),

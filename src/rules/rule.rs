@@ -58,7 +58,7 @@ impl Rule {
         }
         let saved = serde_json::to_string(&section).expect("every field has a JSON form").into();
         let name = section.name.clone().unwrap_or_else(|| section.table.join(","));
-        if name.trim().is_empty() && !section.table.is_empty() {
+        if section.name.is_some() && name.trim().is_empty() {
             return Err(Mistake::new(
                 "name",
                 "it is empty",
