@@ -14,7 +14,7 @@ pub enum Frontier {
     /// `as_of` is when the source stood at the position, or zero if that is not known.
     At { position: Arc<Position>, as_of: Time },
     /// Before the changes that were committed from this time on. It stands in where no position was
-    /// noted: in a checkpoint of version 1, and for a cache's snapshot from before this process.
+    /// noted: in a checkpoint of version 1, and for a snapshot or an edit from before this process.
     Since(Time),
     /// Before a position and before a time, of which nothing tells the order.
     Both(Arc<Position>, Time),
@@ -43,8 +43,8 @@ impl Frontier {
             (None, _) if our_place.is_some() => Self::Unknown,
             (None, time) => time.map_or(Self::Unknown, Self::Since),
             (Some((position, as_of)), None) => Self::At { position, as_of },
-            (Some((position, Time(0))), Some(time)) => Self::Both(position, time),
-            (Some((_, as_of)), Some(time)) => Self::Since(time.min(as_of)),
+            // The two may be from different processes' clocks, so `as_of` cannot order them.
+            (Some((position, _)), Some(time)) => Self::Both(position, time),
         }
     }
 
@@ -167,16 +167,18 @@ mod tests {
     }
 
     #[test]
-    fn a_time_from_an_old_checkpoint_is_compared_with_the_time_of_a_position() {
+    fn a_position_is_kept_beside_a_time_whatever_the_clocks_say() {
         let at = Frontier::At { position: position(0, 1, 4).into(), as_of: Time(7) };
-        assert_eq!(at.earlier(&Frontier::Since(Time(5))), Frontier::Since(Time(5)));
-        assert_eq!(at.earlier(&Frontier::Since(Time(9))), Frontier::Since(Time(7)));
+        for time in [Time(5), Time(9)] {
+            let (since, both) =
+                (Frontier::Since(time), Frontier::Both(position(0, 1, 4).into(), time));
+            assert_eq!([at.earlier(&since), since.earlier(&at)], [both.clone(), both]);
+        }
 
-        // A position whose time is not known is kept beside the time.
         let both = Frontier::at(position(0, 1, 9)).earlier(&Frontier::Since(Time(5)));
         assert_eq!(both, Frontier::Both(position(0, 1, 9).into(), Time(5)));
         assert_eq!(Frontier::at(position(0, 2, 4)).earlier(&both), both);
-        assert_eq!(both.earlier(&at), Frontier::Since(Time(5)));
+        assert_eq!(both.earlier(&at), Frontier::Both(position(0, 1, 4).into(), Time(5)));
     }
 
     #[test]
