@@ -107,6 +107,7 @@ locate_unlocked() {
     mysql-*) on_path mysqld "Ver $version\\." || from_conda "$1" {mysql-server,mysql-client}="$version" ;;
     mariadb) debian_program mariadbd mariadb-server-core mariadb-client-core ;;
     galera) { [[ -d /usr/lib/galera ]] || from_debian galera-4; } && echo /usr/lib/galera ;;
+    faketime) { dpkg -L libfaketime &>/dev/null || from_debian libfaketime; } && dpkg -L libfaketime | grep '/faketime$' ;;
     mariadb-plugins) locate_mariadb_plugins ;;
     redis | sentinel) on_path redis-server . || from_conda redis redis-server || debian_program redis-server redis-server ;;
     valkey) on_path valkey-server . || from_conda valkey valkey-server ;;

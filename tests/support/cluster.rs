@@ -80,6 +80,11 @@ impl Cluster {
         SLOTS.iter().position(|&(_, last)| slot <= last).unwrap()
     }
 
+    /// The index of the node that is now the master of that shard.
+    pub fn master_of(&self, shard: usize) -> usize {
+        if self.nodes[shard].is_master() { shard } else { shard + 3 }
+    }
+
     /// Moves a slot as `redis-cli --cluster reshard` does. `midway` runs when half its keys have.
     pub fn move_slot(&self, slot: u16, from: usize, to: usize, midway: impl FnOnce()) {
         let (source, target) = (&self.nodes[from], &self.nodes[to]);

@@ -64,6 +64,10 @@ impl Redis {
         self.command::<()>(&line.split(' ').collect::<Vec<_>>());
     }
 
+    pub fn is_master(&self) -> bool {
+        self.command::<String>(&["INFO", "replication"]).contains("role:master")
+    }
+
     pub fn wait_until_linked(&self) {
         wait_until("the replica follows its master", || {
             self.command::<String>(&["INFO", "replication"]).contains("master_link_status:up")

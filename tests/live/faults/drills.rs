@@ -6,17 +6,26 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::audit::{self, Cause};
-use super::harm;
 use super::load::Load;
 use super::plan::{Fault, Harm, Kind, Target};
 use super::schemes::Scheme;
-use super::site::Site;
+use super::site::{EDITED, Site};
+use super::{DELAY, failovers, harm};
 use crate::support::wait_until;
 
 /// Runs under load, and returns the faults that it caused.
 pub type Drill = fn(&Site, &mut Load) -> Vec<Kind>;
 
-pub const ALL: [Drill; 3] = [crash_behind_the_gate, crash_with_work_parked, restore_a_snapshot];
+/// Each with the reasons for which it may purge.
+pub const ALL: [(Drill, &[&str]); 7] = [
+    (crash_behind_the_gate, &[]),
+    (crash_with_work_parked, &[]),
+    (restore_a_snapshot, &[]),
+    (fail_over_the_caches, &[]),
+    (edit_a_rule, &[]),
+    (switch_over_and_migrate, &[]),
+    (lose_transactions, &["failover", "rollback"]),
+];
 
 /// Needs the gate, and a checkpoint that stays behind it. It also shows that this load makes stale
 /// keys without binsweep, and that the comparison finds them.
@@ -49,17 +58,53 @@ fn crash_with_work_parked(site: &Site, load: &mut Load) -> Vec<Kind> {
 
 /// Needs the replay of deletes that were confirmed, and then undone.
 fn restore_a_snapshot(site: &Site, load: &mut Load) -> Vec<Kind> {
-    let kill = (Target::Redis, Harm::Killed);
-    {
-        let redis = site.redis.lock().unwrap();
-        // A later snapshot would hold the deletes. The restart turns saving on again.
-        redis.command::<()>(&["CONFIG", "SET", "save", ""]);
-        wait_until("Redis has saved", || redis::cmd("SAVE").exec(&mut redis.connection()).is_ok());
-    }
+    let restore = (Target::Redis, Harm::Restored);
     write_some(load);
     site.wait_until_checkpointed();
-    strike(site, kill);
-    vec![kill]
+    strike(site, restore);
+    vec![restore]
+}
+
+/// Needs the replay of deletes that a master confirmed, and its replica never had.
+fn fail_over_the_caches(site: &Site, load: &mut Load) -> Vec<Kind> {
+    let (mut group, mut cluster) = (site.sentinel.lock().unwrap(), site.cluster.lock().unwrap());
+    failovers::cluster(&mut cluster, 0, || {
+        failovers::sentinel(&mut group, || {
+            write_some(load);
+            site.wait_until_checkpointed();
+        });
+    });
+    vec![(Target::Sentinel, Harm::LostWrites), (Target::Cluster, Harm::LostWrites)]
+}
+
+/// The edit reaches the leader and the standby at different times.
+fn edit_a_rule(site: &Site, _: &mut Load) -> Vec<Kind> {
+    let kind = (Target::Rules, Harm::Edited);
+    harm::inflict(site, &[Fault { kind, begins: Duration::ZERO, lasts: DELAY }]);
+    wait_until("both daemons run the new rule", || {
+        let edited = format!("{EDITED}1:");
+        site.daemons
+            .iter()
+            .all(|it| it.lock().unwrap().status()["rules"].to_string().contains(&edited))
+    });
+    vec![kind]
+}
+
+/// Planned work, which needs no purge when nothing else is wrong.
+fn switch_over_and_migrate(site: &Site, _: &mut Load) -> Vec<Kind> {
+    let kinds = vec![(Target::Table, Harm::ColumnsMoved), (Target::Primary, Harm::SwitchedOver)];
+    for &kind in &kinds {
+        harm::inflict(site, &[Fault { kind, begins: Duration::ZERO, lasts: DELAY }]);
+        site.wait_until_checkpointed();
+    }
+    kinds
+}
+
+/// Readers of marked keys have cached rows that the new primary never had.
+fn lose_transactions(site: &Site, _: &mut Load) -> Vec<Kind> {
+    let loss = (Target::Primary, Harm::LostWrites);
+    strike(site, loss);
+    vec![loss]
 }
 
 fn write_some(load: &mut Load) {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::plan::{Fault, Harm, Target};
-use super::say;
 use super::site::{Link, Site, status};
+use super::{changes, failovers, say};
 use crate::support::daemon::Daemon;
 use crate::support::process::Server;
 use crate::support::{PATIENCE, wait_until, wait_within};
@@ -46,8 +46,25 @@ fn carry_out(site: &Site, fault: &Fault) {
         }
     };
     match (target, harm) {
-        (Target::Leader, _) => harm_daemon(site, "leader", harm, hold),
-        (Target::Standby, _) => harm_daemon(site, "standby", harm, hold),
+        (Target::Leader, _) => harm_daemon(site, "leader", fault, hold),
+        (Target::Standby, _) => harm_daemon(site, "standby", fault, hold),
+        (Target::Rules, _) => changes::edit_rules(site, hold),
+        (Target::Table, _) => changes::migrate(site, harm, hold),
+        (Target::Sentinel, _) => failovers::sentinel(&mut site.sentinel.lock().unwrap(), hold),
+        (Target::Cluster, _) => {
+            let shard = fault.lasts.as_millis() as usize % 3;
+            failovers::cluster(&mut site.cluster.lock().unwrap(), shard, hold);
+        }
+        (Target::Primary, Harm::SwitchedOver | Harm::FailedOver | Harm::LostWrites) => {
+            failovers::mysql(site, harm, hold);
+        }
+        (_, Harm::Restored) => {
+            let mut redis = site.redis.lock().unwrap();
+            halt(&mut redis.server, Harm::Killed, hold);
+            let file = redis.server.dir.path().join("dump.rdb");
+            std::fs::write(file, &site.snapshots.lock().unwrap()[0]).unwrap();
+            redis.start_again();
+        }
         (Target::Network, _) => {
             // The broker would keep the dead consumer for half a minute, which only adds waiting.
             let links = site.links.iter().filter(|link| link.server != Target::Broker);
@@ -148,12 +165,13 @@ fn cut(site: &Site, is_chosen: impl Fn(&Link) -> bool, hold: impl FnOnce()) {
     }
 }
 
-fn harm_daemon(site: &Site, role: &str, harm: Harm, hold: impl FnOnce()) {
+fn harm_daemon(site: &Site, role: &str, fault: &Fault, hold: impl FnOnce()) {
+    let harm = fault.kind.1;
     let (index, mut daemon) =
         daemon_where(site, &format!("there is a {role}"), |it| it["role"] == role);
     say(format_args!("daemon {index} is the {role}"));
     match harm {
-        // From the primary alone: a leader goes on deleting while the other takes its lease.
+        // From the state table alone: a leader goes on deleting while the other takes its lease.
         Harm::CutOff => cut(site, |link| link.daemon == Some(index), hold),
         Harm::Paused => {
             daemon.process().signal("STOP");
@@ -169,6 +187,11 @@ fn harm_daemon(site: &Site, role: &str, harm: Harm, hold: impl FnOnce()) {
             }
             daemon.kill();
             hold();
+            if harm == Harm::Skewed {
+                // As good as a random number that the seed fixes.
+                let seconds = [-3600, -20, -2, 2, 20, 3600][fault.lasts.as_millis() as usize % 6];
+                return changes::start_with_skew(&mut daemon, seconds);
+            }
             daemon.spawn(&["run"]);
             wait_until("the daemon answers", || daemon.get("/healthz").is_some());
         }

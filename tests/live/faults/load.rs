@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::schemes::{Application, Scheme};
+use super::schemes::{Application, Each, Scheme};
 use super::site::Site;
 use crate::support::wait_until;
 
@@ -25,6 +25,8 @@ const READ_EVERY: Duration = Duration::from_millis(10);
 const AHEAD: u32 = 10;
 /// For each scheme, so that one whose reads hang takes no reads from another.
 const READS_AT_ONCE: usize = 24;
+/// Of the rows, one in this many has readers with claims that are slower than the delay.
+const SLOW_EVERY: u32 = 5;
 
 pub struct Load {
     pub shared: Arc<Shared>,
@@ -42,7 +44,7 @@ pub struct Shared {
     pub writes: AtomicU32,
     /// Commits whose writer still owes a delete.
     invalidating: AtomicU32,
-    reads: [Arc<Semaphore>; 4],
+    reads: Each<Arc<Semaphore>>,
     is_writing: AtomicBool,
     is_reading: AtomicBool,
 }
@@ -109,7 +111,7 @@ impl Shared {
                     format!("DELETE FROM shop.items WHERE id = {id}")
                 } else {
                     format!(
-                        "INSERT INTO shop.items VALUES ({id}, {version}) \
+                        "INSERT INTO shop.items (id, version) VALUES ({id}, {version}) \
                          ON DUPLICATE KEY UPDATE version = {version}"
                     )
                 };
@@ -144,7 +146,7 @@ impl Shared {
             };
             let shared = self.clone();
             tokio::spawn(async move {
-                shared.application.read(scheme, id).await;
+                shared.application.read(scheme, id, id.is_multiple_of(SLOW_EVERY)).await;
                 drop(permit);
             });
         }

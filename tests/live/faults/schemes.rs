@@ -1,6 +1,6 @@
-//! Four ways to cache the same rows, each under its own prefix in the same Redis.
+//! Several ways to cache the same rows, each under its own prefix.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,12 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use binsweep::reader::{Reader, Source};
 use mysql_async::prelude::Queryable;
-use mysql_async::{OptsBuilder, Pool, PoolOpts};
+use mysql_async::{OptsBuilder, Pool, PoolConstraints, PoolOpts};
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue};
 use tokio::time::sleep;
 
 use super::DELAY;
+use super::claims::{CLAIM_LASTS, Store};
 use super::site::Site;
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -25,7 +26,7 @@ const FILL: &str = "
     local now = time[1] .. string.format('%06d', time[2])
     if tonumber(now) > tonumber(ARGV[2]) then return 0 end
     redis.call('SET', KEYS[1], ARGV[1] .. '@' .. now)
-    return 1";
+    return now";
 const DELETE: &str = "redis.call('DEL', KEYS[1]) return redis.call('TIME')";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,17 +39,30 @@ pub enum Scheme {
     Swept,
     /// binsweep deletes, and readers use its library.
     Leased,
+    /// binsweep deletes, and readers that are often slow fill under a claim.
+    Claimed,
+    /// As `Leased`, on a Redis behind Sentinel.
+    Sentinel,
+    /// As `Leased`, on a Redis Cluster.
+    Cluster,
 }
 
+/// One for each scheme, in the order of `Scheme::ALL`.
+pub type Each<T> = [T; Scheme::ALL.len()];
+
 impl Scheme {
-    pub const ALL: [Self; 4] = [Self::OneDelete, Self::Timer, Self::Swept, Self::Leased];
+    pub const ALL: [Self; 7] = {
+        use Scheme::*;
+        [OneDelete, Timer, Swept, Leased, Claimed, Sentinel, Cluster]
+    };
 
     pub fn key(self, id: u32) -> String {
-        format!("{}:{id}", ["once", "timer", "swept", "leased"][self as usize])
+        let prefixes = ["once", "timer", "swept", "leased", "claimed", "sentinel", "cluster"];
+        format!("{}:{id}", prefixes[self as usize])
     }
 
     pub fn uses_binsweep(self) -> bool {
-        matches!(self, Self::Swept | Self::Leased)
+        !matches!(self, Self::OneDelete | Self::Timer)
     }
 }
 
@@ -75,46 +89,69 @@ impl Entry {
     }
 }
 
-/// The application's connections, which go straight to the servers.
+/// The application's connections, which no fault of the network reaches.
 pub struct Application {
     primary: Pool,
     replica: Pool,
     redis: redis::Client,
     connection: Mutex<Option<MultiplexedConnection>>,
-    reader: Reader,
-    fills: [AtomicU64; 4],
+    readers: HashMap<Scheme, Reader>,
+    store: Store,
+    fills: Each<AtomicU64>,
+    /// The times of fills whose claim was void, and which their reader has therefore deleted.
+    taken_back: Mutex<HashSet<u64>>,
     /// When Redis last carried out a writer's delete.
     deleted: Mutex<HashMap<(Scheme, u32), u64>>,
 }
 
 impl Application {
     pub fn new(site: &Site) -> Self {
-        let [primary, replica] = [&site.primary, &site.replica].map(|mysql| {
-            let options = OptsBuilder::from_opts(&*mysql.lock().unwrap().url());
-            let pool = PoolOpts::new().with_reset_connection(false);
+        let [primary, replica] = [&site.writes, &site.reads].map(|proxy| {
+            let options =
+                OptsBuilder::from_opts(&*format!("mysql://root@{}", proxy.port.address()));
+            let size = PoolConstraints::new(40, 40).unwrap();
+            let pool = PoolOpts::new().with_reset_connection(false).with_constraints(size);
             Pool::new(options.prefer_socket(false).pool_opts(pool))
         });
-        let url = site.redis.lock().unwrap().url();
-        // No value expires, so a stale one stays to be found.
-        let reader = Reader::builder(&url, site.store.port.address())
-            .ttl(None)
-            .not_found_ttl(Duration::from_secs(7 * 86_400));
+        let (url, store) = (site.redis.lock().unwrap().url(), site.store.port.address());
+        let caches = [
+            (Scheme::Leased, url.clone()),
+            (Scheme::Sentinel, site.sentinel.lock().unwrap().url()),
+            (Scheme::Cluster, site.cluster.lock().unwrap().url()),
+        ];
+        let readers = caches.map(|(scheme, url)| {
+            // No value expires, so a stale one stays to be found.
+            let reader = Reader::builder(&url, &store)
+                .ttl(None)
+                .not_found_ttl(Duration::from_secs(7 * 86_400));
+            (scheme, reader.build().unwrap())
+        });
         Self {
             primary,
             replica,
             redis: redis::Client::open(url).unwrap(),
             connection: Mutex::default(),
-            reader: reader.build().unwrap(),
+            readers: readers.into(),
+            store: Store::new(store),
             fills: Default::default(),
+            taken_back: Mutex::default(),
             deleted: Mutex::default(),
         }
     }
 
     pub fn fills(&self, scheme: Scheme) -> u64 {
-        match scheme {
-            Scheme::Leased => self.reader.stats().fills,
-            _ => self.fills[scheme as usize].load(Relaxed),
+        match self.readers.get(&scheme) {
+            Some(reader) => reader.stats().fills,
+            None => self.fills[scheme as usize].load(Relaxed),
         }
+    }
+
+    pub fn took_back(&self, filled: u64) -> bool {
+        self.taken_back.lock().unwrap().contains(&filled)
+    }
+
+    pub fn void_fills(&self) -> usize {
+        self.taken_back.lock().unwrap().len()
     }
 
     pub fn last_delete(&self, scheme: Scheme, id: u32) -> Option<u64> {
@@ -150,19 +187,53 @@ impl Application {
         }
     }
 
-    /// A read that fails is not repeated.
-    pub async fn read(&self, scheme: Scheme, id: u32) {
+    /// A read that fails is not repeated. Only a reader with a claim heeds `is_slow`.
+    pub async fn read(&self, scheme: Scheme, id: u32, is_slow: bool) {
         let key = scheme.key(id);
-        if scheme == Scheme::Leased {
-            self.reader.get(&key, |source| self.load(source, id)).await.ok();
+        if let Some(reader) = self.readers.get(&scheme) {
+            reader.get(&key, |source| self.load(source, id)).await.ok();
         } else if self.ask(redis::cmd("GET").arg(&key)).await == Some(redis::Value::Nil) {
-            let deadline = SystemTime::UNIX_EPOCH.elapsed().unwrap() + DELAY.mul_f64(0.9);
+            if scheme == Scheme::Claimed {
+                return self.fill_under_a_claim(id, is_slow).await;
+            }
+            let deadline = now() + DELAY.mul_f64(0.9);
             let Ok(row) = self.load(Source::Replica, id).await else { return };
-            let mut fill = redis::cmd("EVAL");
-            fill.arg(FILL).arg(1).arg(key).arg(row.unwrap_or(b"none".into()));
-            let filled = self.ask(fill.arg(deadline.as_micros() as u64)).await;
-            self.fills[scheme as usize].fetch_add(filled.unwrap_or(0), Relaxed);
+            self.fill(scheme, id, row, deadline).await;
         }
+    }
+
+    async fn fill_under_a_claim(&self, id: u32, is_slow: bool) {
+        let (scheme, deadline) = (Scheme::Claimed, now() + CLAIM_LASTS.mul_f64(0.9));
+        let Some(claim) = self.store.claim(&scheme.key(id)).await else { return };
+        let source = if claim.is_marked { Source::Primary } else { Source::Replica };
+        let Ok(row) = self.load(source, id).await else {
+            self.store.confirm(claim).await;
+            return;
+        };
+        if is_slow {
+            sleep(DELAY * 3).await;
+        }
+        let filled = self.fill(scheme, id, row, deadline).await;
+        // With no reply the fill may still land. The claim stays, so that a last delete can follow.
+        if filled.is_none() || !self.store.confirm(claim).await {
+            self.delete(scheme, id).await;
+            self.taken_back.lock().unwrap().extend(filled);
+        }
+    }
+
+    /// Returns the time of the fill, which is 0 if it came too late, or `None` for no reply.
+    async fn fill(
+        &self,
+        scheme: Scheme,
+        id: u32,
+        row: Option<Vec<u8>>,
+        deadline: Duration,
+    ) -> Option<u64> {
+        let mut fill = redis::cmd("EVAL");
+        fill.arg(FILL).arg(1).arg(scheme.key(id)).arg(row.unwrap_or(b"none".into()));
+        let filled = self.ask(fill.arg(deadline.as_micros() as u64)).await;
+        self.fills[scheme as usize].fetch_add((filled > Some(0)).into(), Relaxed);
+        filled
     }
 
     async fn load(&self, source: Source, id: u32) -> mysql_async::Result<Option<Vec<u8>>> {
@@ -181,4 +252,8 @@ impl Application {
         *self.connection.lock().unwrap() = reply.is_some().then_some(connection);
         reply
     }
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
