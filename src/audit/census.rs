@@ -4,16 +4,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Error;
 use super::inspector::{EXAMPLES, Inspector};
 use super::shapes::{Shape, Shapes};
 use super::spelling::{self, Likely};
 use super::templates::Templates;
+use super::{Error, Sources};
 use crate::cache::{Cache, Pace};
 use crate::model::ids::CacheId;
 use crate::model::problem::{Finding, Kind};
-use crate::rules::Rules;
-use crate::source::SourceSettings;
 
 pub const NAMES_PER_STEP: usize = 1000;
 
@@ -107,8 +105,7 @@ impl Count {
 /// Lists the cache at so many keys a second, for as long as some template has not been seen.
 /// `None` if the cache is empty, which proves nothing and needs no question to the source.
 pub async fn take_census(
-    source: &SourceSettings,
-    rules: &Rules,
+    sources: &Sources,
     (id, cache): (CacheId, &Arc<Cache>),
     rate: u32,
 ) -> Result<Option<Census>, Error> {
@@ -117,7 +114,7 @@ pub async fn take_census(
     let step = pace.step().min(NAMES_PER_STEP);
     while let Some(keys) = listing.next(step).await? {
         if count.is_none() && !keys.is_empty() {
-            count = Some(Count::new(Templates::of(source, rules, id).await?.into(), cache, 32));
+            count = Some(Count::new(Templates::of(sources, id).await?.into(), cache, 32));
         }
         if let Some(count) = &mut count {
             keys.iter().for_each(|key| drop(count.add(key)));

@@ -23,6 +23,8 @@ pub struct Family {
 }
 
 pub struct Member {
+    /// The place of the table's source.
+    pub source: usize,
     pub layout: Arc<Layout>,
     pub form: Arc<Form>,
     pub path: Path,
@@ -52,9 +54,13 @@ pub struct Lead {
 
 impl Family {
     /// `None` if no index leads to the rows.
-    pub fn new(rule: Arc<Rule>, forms: Vec<(Option<Arc<Layout>>, Arc<Form>)>) -> Option<Self> {
+    /// Each form comes with the place of its source, and its table if that can be read.
+    pub fn new(
+        rule: Arc<Rule>,
+        forms: Vec<(usize, Option<Arc<Layout>>, Arc<Form>)>,
+    ) -> Option<Self> {
         let count = forms.len();
-        let members = forms.into_iter().filter_map(|(layout, form)| {
+        let members = forms.into_iter().filter_map(|(source, layout, form)| {
             let (layout, used) = (layout?, &rule.used);
             let places = |columns: &[usize]| {
                 columns.iter().map(|&it| layout.place(&used[it])).collect::<Option<Vec<_>>>()
@@ -68,7 +74,7 @@ impl Family {
                     (Some(_), Some(path)) => (Way::FromKey, path),
                     (Some(_), None) => (Way::FromRows, layout.primary_path()?),
                 };
-            Some((way, Member { layout, form, path }))
+            Some((way, Member { source, layout, form, path }))
         });
         let members = Vec::from_iter(members);
         let (way, Member { layout, form, .. }) = members.first()?;

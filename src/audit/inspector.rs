@@ -26,10 +26,11 @@ const MAX_BYTES: usize = 16 << 20;
 
 pub struct Inspector {
     pub cache: Arc<Cache>,
-    pub reader: RowReader,
+    /// By source.
+    pub readers: Vec<RowReader>,
     /// In keys or rows a second.
     pub pace: Arc<Pace>,
-    finder: Finder,
+    finders: Vec<Finder>,
 }
 
 /// One key as it is now.
@@ -91,18 +92,29 @@ impl Sample {
 
 impl Inspector {
     pub async fn open(
-        source: &SourceSettings,
+        sources: &[&SourceSettings],
         cache: CacheSettings,
         targets: Vec<TargetCache>,
         pace: Arc<Pace>,
     ) -> Result<Self, Error> {
-        let reader = RowReader::new(Catalogue::open(&source.endpoint).await?);
-        Ok(Self {
-            cache: Cache::new(cache).into(),
-            reader,
-            pace,
-            finder: Finder::new(source.clone(), targets),
-        })
+        let (mut readers, mut finders) = (Vec::new(), Vec::new());
+        for &source in sources {
+            let catalogue = Catalogue::open(&source.endpoint).await.map_err(Error::at(source))?;
+            readers.push(RowReader::new(catalogue));
+            finders.push(Finder::new(source.clone(), targets.clone()));
+        }
+        Ok(Self { cache: Cache::new(cache).into(), readers, pace, finders })
+    }
+
+    /// The first source's, which is the one that rules are learnt from.
+    pub fn reader(&mut self) -> &mut RowReader {
+        &mut self.readers[0]
+    }
+
+    pub async fn hang_up(&mut self) {
+        for reader in &mut self.readers {
+            reader.hang_up().await;
+        }
     }
 
     /// The values of the first few names, and at least of one.
@@ -146,8 +158,7 @@ impl Inspector {
         for (place, member) in family.members.iter().enumerate() {
             let probes = Vec::from_iter(leads.iter().map(|lead| &lead.probes[place][..]));
             let columns = Vec::from_iter(0..member.layout.kinds.len());
-            let found = self
-                .reader
+            let found = self.readers[member.source]
                 .find((&member.layout, &member.path), &columns, &probes, most + 1)
                 .await?;
             let Some(found) = found else { return Ok(None) };
@@ -209,7 +220,7 @@ impl Inspector {
         family: &Family,
         member: &Member,
         row: &Row,
-        context: &Arc<Context>,
+        contexts: &[Arc<Context>],
     ) -> Result<Vec<Name>, Error> {
         let (rule, layout) = (&family.rule, &member.layout);
         let cells = layout.cells_for(rule, row);
@@ -220,8 +231,11 @@ impl Inspector {
         }
         let kinds =
             rule.used.iter().map(|name| Some(layout.kinds[layout.place(name)?].clone())).collect();
-        let image =
-            Image::new(ImageShape::new(layout.name.clone(), kinds).into(), context.clone(), &cells);
+        let image = Image::new(
+            ImageShape::new(layout.name.clone(), kinds).into(),
+            contexts[member.source].clone(),
+            &cells,
+        );
         let request = LookupRequest {
             occasion: None,
             rule: rule.id(),
@@ -231,7 +245,8 @@ impl Inspector {
             purge_takes_all: false,
         };
         self.pace.wait(1).await;
-        let made = self.finder.find(&request, &self.reader.catalogue.server.id).await?.made;
+        let server = &self.readers[member.source].catalogue.server.id;
+        let made = self.finders[member.source].find(&request, server).await?.made;
         let own = made.items().filter(|(action, ..)| *action == member.form.action);
         Ok(own
             .map(|(action, key, field)| Name {

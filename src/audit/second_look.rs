@@ -89,7 +89,7 @@ impl SecondLook {
         inspector: &mut Inspector,
         court: &Court,
         mut leads: &[Lead],
-        context: &Arc<Context>,
+        contexts: &[Arc<Context>],
     ) -> Result<(), Error> {
         let family = &court.family;
         while !leads.is_empty() {
@@ -101,7 +101,7 @@ impl SecondLook {
             for ((lead, sight), watch) in own.iter().zip(sights).zip(watches) {
                 let (columns, is_orphan) = match court.judge(&sight) {
                     Judgement::Differs(columns)
-                        if is_still_made(inspector, family, lead, &sight, context).await? =>
+                        if is_still_made(inspector, family, lead, &sight, contexts).await? =>
                     {
                         (columns, false)
                     }
@@ -256,13 +256,13 @@ async fn is_still_made(
     family: &Family,
     lead: &Lead,
     sight: &Sight,
-    context: &Arc<Context>,
+    contexts: &[Arc<Context>],
 ) -> Result<bool, Error> {
     for (member, row) in
         sight.rows.iter().flat_map(|it| &it.rows).filter(|_| family.way == Way::ByLookup)
     {
         if !inspector
-            .names_of(family, &family.members[*member], row, context)
+            .names_of(family, &family.members[*member], row, contexts)
             .await?
             .contains(&lead.name)
         {

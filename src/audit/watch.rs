@@ -7,13 +7,12 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::debug;
 
-use super::{Auditor, Board, Error, Scope, Watchlist, take_census};
+use super::{Auditor, Board, Error, Scope, Sources, Watchlist, take_census};
 use crate::base::time::Time;
 use crate::cache::{Cache, Pace};
 use crate::config::{Audit, Config};
 use crate::model::ids::CacheId;
 use crate::model::problem::{Finding, Kind};
-use crate::rules::Rules;
 use crate::store::Voider;
 
 /// Nothing waits for the leader's census, so it lists no more keys a second than these.
@@ -27,9 +26,11 @@ const DEFINITIONS_LAST: Duration = Duration::from_secs(60);
 /// One cache, and what the audit shares with the rest of the daemon about it.
 #[derive(Clone)]
 pub struct Post {
+    /// Any source's, for the caches and the delay.
     pub config: Arc<Config>,
     pub cache: CacheId,
-    pub rules: watch::Receiver<Rules>,
+    /// With the rules that are running.
+    pub sources: watch::Receiver<Sources>,
     pub board: Arc<Mutex<Board>>,
     pub watchlist: Arc<Watchlist>,
     pub voider: Arc<Voider>,
@@ -41,12 +42,12 @@ impl Post {
         let settings = &self.config.caches[self.cache];
         let (rate, mut pause) = (settings.purge_rate.min(CENSUS_RATE), CENSUS_EVERY[0]);
         loop {
-            let (rules, began, cache) = (
-                self.rules.borrow_and_update().clone(),
+            let (sources, began, cache) = (
+                self.sources.borrow_and_update().clone(),
                 Time::now(),
                 Cache::new(settings.clone()).into(),
             );
-            match take_census(&self.config.source, &rules, (self.cache, &cache), rate).await {
+            match take_census(&sources, (self.cache, &cache), rate).await {
                 Ok(census) => {
                     let (mut board, unused) =
                         (self.board.lock(), census.iter().flat_map(|it| &it.unused));
@@ -64,7 +65,7 @@ impl Post {
             drop(cache);
             // A large cache is listed for no more than a tenth of the time.
             let rest = pause.max(9 * Time::now().since(began));
-            pause = match tokio::time::timeout(rest, self.rules.changed()).await {
+            pause = match tokio::time::timeout(rest, self.sources.changed()).await {
                 Ok(Ok(())) => CENSUS_EVERY[0],
                 Ok(Err(_)) => return std::future::pending().await,
                 Err(_) => CENSUS_EVERY[1].min(2 * pause),
@@ -76,14 +77,14 @@ impl Post {
     pub async fn keep_sweeping(mut self, audit: Audit, pace: Arc<Pace>) {
         let (mut auditor, mut failures, mut are_rules_the_same) = (None, 0, true);
         loop {
-            let (mut rules, post) = (self.rules.clone(), self.clone());
-            rules.mark_unchanged();
+            let (mut sources, post) = (self.sources.clone(), self.clone());
+            sources.mark_unchanged();
             let result = tokio::select! {
                 result = post.sweep_for_a_while(&mut auditor, are_rules_the_same, (audit, pace.clone())) => result,
-                Ok(()) = rules.changed() => Ok(()),
+                Ok(()) = sources.changed() => Ok(()),
             };
-            are_rules_the_same = !self.rules.has_changed().unwrap_or(false);
-            self.rules.mark_unchanged();
+            are_rules_the_same = !self.sources.has_changed().unwrap_or(false);
+            self.sources.mark_unchanged();
             // A table may have been altered, or a connection dropped. Starting anew cures those.
             failures = if result.is_ok() { 0 } else { failures + 1 };
             let Err(error) = result else { continue };
@@ -108,13 +109,13 @@ impl Post {
         are_rules_the_same: bool,
         rate: (Audit, Arc<Pace>),
     ) -> Result<(), Error> {
-        let (rules, shared, began) = (
-            self.rules.borrow().clone(),
+        let (sources, shared, began) = (
+            self.sources.borrow().clone(),
             (self.board.clone(), self.watchlist.clone()),
             Time::now(),
         );
         let mut auditor =
-            Auditor::open((&self.config, &rules), self.cache, rate, Scope::default(), shared)
+            Auditor::open((&self.config, &sources), self.cache, rate, Scope::default(), shared)
                 .await?;
         auditor.inspector.cache.void_with(&self.voider);
         if let Some(earlier) = slot.take() {
@@ -131,7 +132,7 @@ impl Post {
             }
             auditor.wait_until(|_| Time::now() >= rested).await?;
         }
-        auditor.inspector.reader.hang_up().await;
+        auditor.inspector.hang_up().await;
         Ok(())
     }
 }

@@ -21,14 +21,14 @@ const MAX_RECENT: (usize, usize) = (2000, 16);
 /// that to the second.
 const LOOK_AFTER: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(60)];
 
-#[derive(Default)]
 pub struct Watchlist(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     /// By the hash of a key and a field: the key, and whether an action has touched it.
     watched: HashMap<u64, (Vec<u8>, Weak<AtomicBool>)>,
-    settled: Time,
+    /// By source.
+    settled: Vec<Time>,
     /// For each look. `None` while nobody looks.
     recent: Option<[VecDeque<(Time, Name)>; 2]>,
 }
@@ -43,6 +43,10 @@ impl Watch {
 }
 
 impl Watchlist {
+    pub fn new(sources: usize) -> Self {
+        Self(State { settled: vec![Time(0); sources], ..State::default() }.into())
+    }
+
     pub(super) fn watch(&self, name: &Name) -> Watch {
         let (mut state, id) = (self.0.lock(), hash((&name.key[..], name.field.as_deref())));
         let shared =
@@ -52,17 +56,17 @@ impl Watchlist {
         watch
     }
 
-    /// Every change from before this has had both of its deletes.
+    /// On every source, every change from before this has had both of its deletes.
     pub(super) fn settled(&self) -> Time {
-        self.0.lock().settled
+        self.0.lock().settled.iter().copied().min().unwrap_or_default()
     }
 
     /// `settled` is asked only if some suspect waits for it.
-    pub fn settle(&self, settled: impl FnOnce() -> Option<Time>) {
+    pub fn settle(&self, source: usize, settled: impl FnOnce() -> Option<Time>) {
         let mut state = self.0.lock();
         state.watched.retain(|_, (_, watch)| watch.strong_count() > 0);
         if !state.watched.is_empty() {
-            state.settled = settled().unwrap_or_default();
+            state.settled[source] = settled().unwrap_or_default();
         }
     }
 

@@ -60,6 +60,22 @@ impl Sub<Duration> for Time {
     }
 }
 
+/// How far a source's clock is ahead of one process's, in microseconds. Processes may disagree on the
+/// time, so one that hands a time to another goes by the source's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Offset(pub i64);
+
+impl Offset {
+    /// Zero, which stands for a time that is not known, stays zero. So it does in `to_own`.
+    pub fn to_source(self, own: Time) -> Time {
+        if own == Time(0) { own } else { Time(own.0.saturating_add_signed(self.0)) }
+    }
+
+    pub fn to_own(self, sources: Time) -> Time {
+        Self(self.0.saturating_neg()).to_source(sources)
+    }
+}
+
 /// Ticks at once and then after each `period`. Ticks that were missed are not made up for.
 pub fn every(period: Duration) -> tokio::time::Interval {
     let mut ticks = tokio::time::interval(period);

@@ -12,6 +12,7 @@ mod purge;
 mod redis;
 mod report;
 mod settings;
+mod shared;
 pub mod words;
 
 use std::collections::HashSet;
@@ -27,6 +28,7 @@ pub use self::redis::{Node as RedisNode, Redis, StampFormat, Stamping};
 use self::report::Item;
 pub use self::report::{ERROR_REASONS, Report};
 pub use self::settings::CacheSettings;
+pub use self::shared::Shared;
 use crate::base::time::Time;
 use crate::model::actions::{Action, Actions};
 use crate::model::pattern::Matcher;
@@ -43,7 +45,7 @@ const ITEMS_AT_ONCE: usize = 8192;
 pub struct Cache {
     pub settings: CacheSettings,
     pub servers: Servers,
-    pace: Pace,
+    pub shared: Arc<Shared>,
     ignored: OnceLock<Option<Matcher>>,
     voider: OnceLock<Arc<Voider>>,
 }
@@ -72,19 +74,18 @@ pub enum Servers {
 
 impl Cache {
     pub fn new(settings: CacheSettings) -> Self {
+        Self::sharing(Shared::new(&settings), settings)
+    }
+
+    /// It has connections of its own, and keeps to the cache's rates together with the others.
+    pub fn sharing(shared: Arc<Shared>, settings: CacheSettings) -> Self {
         let servers = match settings.topology {
             Topology::Memcached => Servers::Memcached(Memcached::new(&settings)),
             Topology::Redis | Topology::Cluster | Topology::Sentinel { .. } => {
                 Servers::Redis(Redis::new(settings.clone()).into())
             }
         };
-        Self {
-            pace: Pace::new(settings.delete_rate),
-            settings,
-            servers,
-            ignored: OnceLock::new(),
-            voider: OnceLock::new(),
-        }
+        Self { shared, settings, servers, ignored: OnceLock::new(), voider: OnceLock::new() }
     }
 
     /// From now on, readers' claims on a key are voided before anything is done to it.
@@ -159,12 +160,12 @@ impl Cache {
         manner: Manner,
         report: &mut Report,
     ) {
-        for step in items.chunks(self.pace.step()) {
-            self.pace.wait(step.len()).await;
+        for step in items.chunks(self.shared.deletes.step()) {
+            self.shared.deletes.wait(step.len()).await;
             for items in step.chunk_by(|a, b| a.actions.action == b.actions.action) {
                 match &self.servers {
                     Servers::Redis(redis) => {
-                        let members = (&self.pace, self.voider.get().map(Arc::as_ref));
+                        let members = (&self.shared.deletes, self.voider.get().map(Arc::as_ref));
                         redis.perform(items, patience, manner.is_recovering, members, report).await
                     }
                     Servers::Memcached(memcached) => {

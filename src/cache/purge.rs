@@ -52,7 +52,7 @@ struct Purge<'a, R> {
     owners: OnceLock<Vec<(&'a Arc<str>, Option<Matcher>)>>,
     sieves: Vec<Sieve<'a>>,
     sweep: Sweep<'a>,
-    pace: Pace,
+    pace: &'a Pace,
     report: R,
     outcome: Purged,
 }
@@ -77,7 +77,7 @@ impl Cache {
             voider.before_scan(rules, Time::now());
         }
         let (matchers, sieves, owners, outcome) = Default::default();
-        let pace = Pace::new(Some(self.settings.purge_rate));
+        let pace = &self.shared.scanned_keys;
         let mut purge =
             Purge { cache: self, rules, matchers, sieves, owners, sweep, pace, report, outcome };
         if let Err(error) = purge.remove_keys().await {
@@ -234,7 +234,7 @@ impl<R: FnMut(Progress<'_>)> Purge<'_, R> {
                     (Effect::Fields(_), Some(fields), Servers::Redis(redis))
                         if !matches!(self.sweep, Sweep::Look) =>
                     {
-                        match redis.remove_fields(&whole, fields, &self.pace).await {
+                        match redis.remove_fields(&whole, fields, self.pace).await {
                             Ok(removed) => self.outcome.removed += removed,
                             Err(error @ Error::Refused(..)) => {
                                 refusals.push((error, Keys::from_iter([key])))

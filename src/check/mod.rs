@@ -15,17 +15,25 @@ mod spelling;
 mod unlisted;
 mod upstream;
 
-pub use self::file::offline;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
 use self::file::offline_for;
 pub use self::logins::refused_logins;
 pub use self::servers::{ReplicaCheck, SourceCheck};
-use crate::config::Config;
+use crate::audit::Sources;
+use crate::config::{Config, Deployment};
 use crate::model::bookmark::Notes;
 pub use crate::model::problem::{Finding, Severity};
 use crate::net::endpoint::Endpoint;
 use crate::rules::Rules;
 use crate::source::binlog::{self, Survey};
 use crate::source::client::Error;
+
+/// So many sources are tested at a time.
+const AT_ONCE: usize = 16;
 
 /// What a table or a column means that a rule names, and the source lacks.
 #[derive(Clone, Copy)]
@@ -88,8 +96,34 @@ pub async fn new_rules(
     Ok([faults, others])
 }
 
-/// Every server that the configuration names, and the checkpoint.
-pub async fn online(config: &Config) -> Vec<Finding> {
+/// What can be found with no server at hand.
+pub fn offline(sources: &[Arc<Config>]) -> Vec<Finding> {
+    merged(sources.iter().map(|config| (config, file::offline(config))))
+}
+
+/// Every server that some of a file's sources use, and their checkpoints.
+pub async fn online(deployment: &Deployment, sources: &[Arc<Config>]) -> Vec<Finding> {
+    let of_each = sources.iter().map(async |config| (config, databases(config).await));
+    let mut findings = merged(stream::iter(of_each).buffered(AT_ONCE).collect::<Vec<_>>().await);
+    // What a cache must allow depends on the rules, and not on their schemas.
+    let mut tested = BTreeSet::new();
+    for config in sources {
+        if tested.insert(Vec::from_iter(config.rules.iter().map(|rule| &rule.name))) {
+            let found = caches::check(config).await;
+            let new = Vec::from_iter(found.into_iter().filter(|it| !findings.contains(it)));
+            findings.extend(new);
+        }
+    }
+    let audited = Sources::of(sources.iter().map(Arc::as_ref), deployment.sources.len());
+    findings.extend(spelling::check(&sources[0], &audited).await);
+    let of_each =
+        sources.iter().map(async |config| (config, services::check(deployment, config).await));
+    findings.extend(merged(stream::iter(of_each).buffered(AT_ONCE).collect::<Vec<_>>().await));
+    findings
+}
+
+/// One source and its replicas.
+async fn databases(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     let servers = async {
         findings = source(config, &config.rules).await?;
@@ -97,11 +131,26 @@ pub async fn online(config: &Config) -> Vec<Finding> {
     };
     let rest =
         servers.await.unwrap_or_else(|error| vec![unusable(&config.source.endpoint, &error)]);
-    findings.extend(rest);
-    findings.extend(caches::check(config).await);
-    findings.extend(spelling::check(config).await);
-    findings.extend(services::check(config).await);
-    findings
+    [findings, rest].concat()
+}
+
+/// What several sources have in common is said once, with their names.
+fn merged<'a>(
+    by_source: impl IntoIterator<Item = (&'a Arc<Config>, Vec<Finding>)>,
+) -> Vec<Finding> {
+    let (mut all, mut places) = (Vec::<Finding>::new(), HashMap::new());
+    for (config, findings) in by_source {
+        for finding in findings {
+            let place = match config.name {
+                Some(_) => *places.entry(finding.to_string()).or_insert(all.len()),
+                None => all.len(),
+            };
+            all.extend((place == all.len()).then_some(finding));
+            all[place].sources.extend(config.name.clone());
+            all[place].sources.dedup();
+        }
+    }
+    all
 }
 
 pub fn unusable(source: &Endpoint, error: &Error) -> Finding {
@@ -109,7 +158,7 @@ pub fn unusable(source: &Endpoint, error: &Error) -> Finding {
 }
 
 /// The same, for a command that cannot go on.
-pub fn cannot_use(source: &Endpoint, error: &Error) -> String {
+pub fn cannot_use(source: impl std::fmt::Display, error: &Error) -> String {
     format!("source {source}: {error}\n  fix: {}", fix_for(error))
 }
 

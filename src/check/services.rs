@@ -2,10 +2,10 @@
 
 use super::Finding;
 use crate::broker;
-use crate::config::Config;
+use crate::config::{Config, Deployment};
 use crate::state::{self, Leadership, StateTable};
 
-pub async fn check(config: &Config) -> Vec<Finding> {
+pub async fn check(deployment: &Deployment, config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(settings) = &config.rabbitmq {
         let subject = format!("rabbitmq {}", settings.endpoint);
@@ -25,13 +25,18 @@ pub async fn check(config: &Config) -> Vec<Finding> {
             Some(table) => findings.extend(shared_state(table).await?),
             None => state::try_writing(&config.state.file)?,
         }
-        Ok::<_, state::Error>(saved)
+        Ok::<_, state::Error>(match saved {
+            Some(own) => Some((String::new(), own)),
+            None => (deployment.heir(config).find().await?)
+                .map(|(place, earlier)| (format!(", as {place} has it"), earlier)),
+        })
     };
     let subject = "checkpoint";
     let finding = match saved.await {
-        Ok(Some(saved)) => {
-            Finding::ok(subject, format!("reading will go on from {}", saved.bookmark.position.at))
-        }
+        Ok(Some((origin, saved))) => Finding::ok(
+            subject,
+            format!("reading will go on from {}{origin}", saved.bookmark.position.at),
+        ),
         Ok(None) => Finding::ok(
             subject,
             "there is none yet, so reading will start at the source's current position",

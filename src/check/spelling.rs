@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Finding;
-use crate::audit::take_census;
+use crate::audit::{Sources, take_census};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::model::ids::CacheId;
@@ -12,11 +12,11 @@ use crate::model::ids::CacheId;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A server that fails here has a finding from its own test.
-pub async fn check(config: &Config) -> Vec<Finding> {
+pub async fn check(config: &Config, sources: &Sources) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (id, settings) in CacheId::each(&config.caches) {
         let cache = Cache::new(settings.clone()).into();
-        let census = take_census(&config.source, &config.rules, (id, &cache), settings.purge_rate);
+        let census = take_census(sources, (id, &cache), settings.purge_rate);
         match tokio::time::timeout(PATIENCE, census).await {
             Ok(Ok(Some(census))) => findings.extend(census.unused.iter().filter_map(|it| it.finding(&settings.name))),
             Ok(Ok(None) | Err(_)) => {}

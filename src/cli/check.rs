@@ -1,10 +1,12 @@
 //! `binsweep check`
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
-use super::{Failure, report};
+use super::{Failure, File, report};
 use crate::check::{self, Finding, Severity};
-use crate::config::{self, Config};
+use crate::config;
 
 /// Check the configuration and its examples, then the servers, grants, tables and columns
 #[derive(clap::Args)]
@@ -16,16 +18,20 @@ pub struct Check {
 }
 
 impl Check {
-    pub(super) async fn execute(self, config: &Config, json: bool) -> Result<(), Failure> {
-        let counts = format!(
-            "it is valid (rules: {}, caches: {})",
-            config.rules.for_caches().count(),
-            config.caches.len()
+    pub(super) async fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
+        let File { deployment, sources } = file;
+        let rules = BTreeSet::from_iter(
+            sources.iter().flat_map(|it| it.rules.for_caches()).map(|it| &it.name),
         );
-        let mut findings = vec![Finding::ok("configuration", counts)];
-        findings.extend(check::offline(config));
+        let mut counts =
+            format!("rules: {}, caches: {}", rules.len(), deployment.any().caches.len());
+        if deployment.has_named_sources() {
+            counts = format!("sources: {}, {counts}", sources.len());
+        }
+        let mut findings = vec![Finding::ok("configuration", format!("it is valid ({counts})"))];
+        findings.extend(check::offline(sources));
         if !self.offline {
-            findings.extend(check::online(config).await);
+            findings.extend(check::online(deployment, sources).await);
         }
         if json {
             report(as_json(&findings))?;

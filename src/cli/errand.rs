@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Failure;
+use super::{Failure, label};
 use crate::base::time::every;
 use crate::config::Config;
 use crate::engine::errand::{self, Job, Task};
-use crate::engine::one_off;
+use crate::engine::{Commons, one_off};
 use crate::rules::Rules;
 use crate::state::stored::errands::{Answers, End, Progress, Request, Requests};
 use crate::state::{self, Sidecar};
@@ -20,7 +20,7 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 /// `show` is called as it goes. The error says why the work is not complete.
 pub(super) async fn run(
-    config: &Arc<Config>,
+    (config, commons): (&Arc<Config>, &Commons),
     rules: Rules,
     task: Task,
     mut show: impl FnMut(&Progress),
@@ -47,7 +47,8 @@ pub(super) async fn run(
         });
         match answered.unwrap_or_else(|error| declined(error.to_string())) {
             Progress { end: Some(End::Declined(why)), .. } => eprintln!(
-                "warning: the leader does not take the work, so it is done here and no key is marked: {why}"
+                "warning: {}the leader does not take the work, so it is done here and no key is marked: {why}",
+                label(config)
             ),
             progress => answer = Some(progress),
         }
@@ -56,7 +57,7 @@ pub(super) async fn run(
         Some(progress) => (progress, None),
         None => {
             let progress = match Job::of(&request, config).await {
-                Ok(job) => one_off::run(config.clone(), rules, job, show).await?,
+                Ok(job) => one_off::run(commons, config.clone(), rules, job, show).await?,
                 Err(end) => Progress { end: Some(end), ..Progress::default() },
             };
             // With no checkpoint, no daemon will know of the cache as it was before.

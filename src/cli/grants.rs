@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{Failure, report};
+use super::file::{Account, report_all};
+use super::{Failure, File, report};
 use crate::config::Config;
 use crate::model::lexer::quote;
 use crate::model::table_name::quote_name;
@@ -20,8 +21,55 @@ pub struct Grants {
     host: String,
 }
 
+/// What one source needs.
+struct Statements {
+    /// For its primary, each with the reason.
+    groups: [(&'static str, Vec<String>); 4],
+    /// For the state table's server, if that is another.
+    elsewhere: Vec<String>,
+}
+
 impl Grants {
-    pub(super) fn execute(self, config: &Config, json: bool) -> Result<(), Failure> {
+    pub(super) fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
+        let all = Vec::from_iter(file.sources.iter().map(|config| (config, self.of(config))));
+        if json {
+            let accounts = all.iter().map(|(config, Statements { groups, elsewhere })| {
+                let statements =
+                    Vec::from_iter(groups.iter().flat_map(|(_, statements)| statements));
+                let json = json!({ "statements": statements, "on_state_url": elsewhere });
+                (&***config, Account { json, ..Account::default() })
+            });
+            return report_all(accounts.collect(), json);
+        }
+        // Sources that need the same statements are named together.
+        let mut alike = Vec::<(&Statements, Vec<&str>)>::new();
+        for (config, own) in &all {
+            match alike.iter_mut().find(|(other, _)| other.groups == own.groups) {
+                Some((_, names)) => names.extend(config.name.as_deref()),
+                None => alike.push((own, Vec::from_iter(config.name.as_deref()))),
+            }
+        }
+        for (Statements { groups, .. }, names) in alike {
+            let whose =
+                if names.is_empty() { String::new() } else { format!(" of {}", names.join(", ")) };
+            report(format_args!("-- Run these on the primary{whose}, after CREATE USER."))?;
+            for (reason, statements) in groups.iter().filter(|(_, it)| !it.is_empty()) {
+                report(format_args!("-- {reason}\n{}", statements.join("\n")))?;
+            }
+        }
+        if all.iter().all(|(_, own)| !own.elsewhere.is_empty()) {
+            report("-- Run these on the server of state.url, without the dashes before them.")?;
+            all[0]
+                .1
+                .elsewhere
+                .join("\n")
+                .lines()
+                .try_for_each(|line| report(format_args!("-- {line}")))?;
+        }
+        Ok(())
+    }
+
+    fn of(&self, config: &Config) -> Statements {
         let source = &config.source;
         let account = |name: &Option<String>| {
             format!("{}@{}", quote(name.as_deref().unwrap_or_default()), quote(&self.host))
@@ -67,23 +115,7 @@ impl Grants {
             ),
             ("For the leadership and the checkpoint.", here),
         ];
-
-        if json {
-            let statements: Vec<_> = groups.iter().flat_map(|(_, statements)| statements).collect();
-            return Ok(report(format_args!(
-                "{:#}",
-                json!({ "statements": statements, "on_state_url": elsewhere })
-            ))?);
-        }
-        report("-- Run these on the primary, after CREATE USER.")?;
-        for (reason, statements) in groups.iter().filter(|(_, statements)| !statements.is_empty()) {
-            report(format_args!("-- {reason}\n{}", statements.join("\n")))?;
-        }
-        if !elsewhere.is_empty() {
-            report("-- Run these on the server of state.url, without the dashes before them.")?;
-            elsewhere.join("\n").lines().try_for_each(|line| report(format_args!("-- {line}")))?;
-        }
-        Ok(())
+        Statements { groups, elsewhere }
     }
 }
 

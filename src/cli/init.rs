@@ -86,7 +86,9 @@ impl Init {
         .await;
         bar.finish_and_clear();
         let learnt = learnt.map_err(|error| match error {
-            audit::Error::Source(error) => cannot_use(source, &error),
+            audit::Error::Source(error) | audit::Error::SourceAt(_, error) => {
+                cannot_use(source, &error)
+            }
             audit::Error::Cache(error) => super::audit::cannot_read(&cache, error),
         })?;
         if learnt.drafts.iter().all(|draft| draft.rule.is_none()) {

@@ -9,6 +9,7 @@ mod completions;
 mod dismiss;
 mod errand;
 mod explain;
+mod file;
 mod grants;
 mod init;
 mod purge;
@@ -27,7 +28,8 @@ use std::sync::Arc;
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::config::{Config, Secrets, rule_targets};
+use self::file::File;
+use crate::config::{Config, Deployment, Secrets, rule_targets};
 use crate::rules::{Rule, Rules};
 use crate::schedule::Checkpoint;
 
@@ -38,6 +40,9 @@ struct Arguments {
     /// The configuration file
     #[arg(short, long, global = true, value_name = "FILE", default_value = "binsweep.toml")]
     config: PathBuf,
+    /// Only this one of the file's [sources.NAME]; may be repeated
+    #[arg(long, global = true, value_name = "NAME")]
+    source: Vec<String>,
     /// Print the report as JSON
     #[arg(long, global = true)]
     json: bool,
@@ -86,15 +91,15 @@ pub fn main() -> ExitCode {
     status.into()
 }
 
-fn execute(Arguments { config, json, command }: Arguments) -> Result<(), Failure> {
+fn execute(Arguments { config, source, json, command }: Arguments) -> Result<(), Failure> {
     let is_check = matches!(command, Command::Check(_));
     let secrets = match &command {
         Command::Run(run) if !run.dry_run => Secrets::Required,
         Command::Check(check) if !check.offline => Secrets::Required,
         _ => Secrets::OnDemand,
     };
-    let load = || match Config::load(&config, secrets) {
-        Ok(config) => Ok(config),
+    let load = || match Deployment::load(&config, secrets) {
+        Ok(deployment) => File::new(deployment, &source),
         Err(mistake) => {
             if json && is_check {
                 report(check::as_json(&[check::of_mistake(&mistake)]))?;
@@ -105,15 +110,18 @@ fn execute(Arguments { config, json, command }: Arguments) -> Result<(), Failure
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(command) => command.execute(load()?, json).await,
+            Command::Run(_) if !source.is_empty() => Err(Failure::Usage(
+                "`run` does not take --source\n  fix: give the sources a `group`, and set BINSWEEP__GROUP".into(),
+            )),
+            Command::Run(command) => command.execute(load()?.deployment, json).await,
             Command::Check(command) => command.execute(&load()?, json).await,
             Command::Grants(command) => command.execute(&load()?, json),
             Command::Init(command) => command.execute(json).await,
-            Command::Audit(command) => command.execute(load()?.into(), json).await,
+            Command::Audit(command) => command.execute(&load()?, json).await,
             Command::Explain(command) => command.execute(load, json).await,
-            Command::Purge(command) => command.execute(load()?.into(), json).await,
-            Command::Replay(command) => command.execute(load()?.into(), json).await,
-            Command::Status(command) => command.execute(load, json).await,
+            Command::Purge(command) => command.execute(&load()?, json).await,
+            Command::Replay(command) => command.execute(&load()?, json).await,
+            Command::Status(command) => command.execute(load, &source, json).await,
             Command::Dismiss(command) => command.execute(&load()?, json).await,
             Command::Completions(command) => command.execute(),
         }
@@ -131,18 +139,15 @@ fn report(line: impl Display) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "{}", escaped(&line.to_string(), LAYOUT))
 }
 
+/// What goes before a line that is about one of several sources.
+fn label(config: &Config) -> String {
+    config.name.as_ref().map(|name| format!("[{name}] ")).unwrap_or_default()
+}
+
 /// It has 1,000 steps, and shows only on a terminal.
 fn progress_bar() -> Result<ProgressBar, Failure> {
     Ok(ProgressBar::new(1000)
-        .with_style(ProgressStyle::with_template("{wide_bar} {percent}%  {msg}")?))
-}
-
-/// With no names, it is every rule.
-fn rules_named(config: &Config, names: &[String]) -> Result<Rules, Failure> {
-    names.iter().try_for_each(|name| rule_named(config, name).map(drop))?;
-    let is_wanted =
-        |rule: &&Arc<Rule>| names.is_empty() || names.iter().any(|it| **it == *rule.name);
-    Ok(config.rules.for_caches().filter(is_wanted).cloned().collect())
+        .with_style(ProgressStyle::with_template("{prefix}{wide_bar} {percent}%  {msg}")?))
 }
 
 /// Adds the earlier versions that the daemon still runs beside them, whose keys are those rules' too.
@@ -155,18 +160,4 @@ fn with_stand_ins(config: &Config, rules: Rules, checkpoint: Option<&Checkpoint>
         beside.any(|rule| rule.name == old.name)
     };
     rules.and(&earlier.iter().filter(is_wanted).cloned().collect())
-}
-
-fn rule_named<'a>(config: &'a Config, name: &str) -> Result<&'a Arc<Rule>, Failure> {
-    config.rules.named(name).ok_or_else(|| {
-        if config.rules.disabled().iter().any(|disabled| **disabled == *name) {
-            let fix = "remove `enabled = false` from it";
-            return Failure::Usage(format!("the rule \"{name}\" is disabled\n  fix: {fix}"));
-        }
-        let names: Vec<_> = config.rules.for_caches().map(|rule| &*rule.name).collect();
-        Failure::Usage(format!(
-            "there is no rule \"{name}\"\n  fix: name one of: {:.1000}",
-            names.join(", ")
-        ))
-    })
 }

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use indicatif::ProgressBar;
+use futures_util::future::join_all;
+use indicatif::{MultiProgress, ProgressBar};
 use serde_json::json;
 
-use super::{Failure, dismiss, errand, progress_bar, report, rules_named, with_stand_ins};
+use super::file::{Account, report_all};
+use super::{Failure, File, dismiss, errand, label, progress_bar, with_stand_ins};
 use crate::cache::{self, Cache, Sweep};
 use crate::config::Config;
+use crate::engine::Commons;
 use crate::engine::errand::{Task, failed_scan};
 use crate::engine::workers::{add_end, add_step};
 use crate::model::ids::CacheId;
@@ -36,12 +39,40 @@ pub struct Purge {
 }
 
 impl Purge {
-    pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
-        let rules = rules_named(&config, &self.rules)?;
+    pub(super) async fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
+        let (mut sources, bars) = (file.rules_named(&self.rules)?, MultiProgress::new());
+        if self.dry_run {
+            // A purge takes every source's keys, so the same rules would count the same keys again.
+            let mut seen = BTreeSet::new();
+            sources.retain(|(_, rules)| {
+                seen.insert(Vec::from_iter(rules.iter().map(|it| it.name.clone())))
+            });
+        }
+        let purges = sources.iter().zip(file.commons()).map(async |((config, rules), commons)| {
+            let (mut account, mut cleared) = (Account::default(), Vec::new());
+            let purge = self.purge((config, &commons), rules, &bars, (&mut account, &mut cleared));
+            account.failure = purge.await.err();
+            ((&**config, account), cleared)
+        });
+        let (accounts, cleared): (Vec<_>, Vec<_>) = join_all(purges).await.into_iter().unzip();
+        for subject in BTreeSet::from_iter(cleared.concat()) {
+            dismiss::wait_until_gone(file, "problems", Kind::RuleMayBeStale, &subject).await;
+        }
+        report_all(accounts, json)
+    }
+
+    /// `cleared` gets the subjects of the rules that are no longer in doubt.
+    async fn purge(
+        &self,
+        (config, commons): (&Arc<Config>, &Commons),
+        rules: &Rules,
+        bars: &MultiProgress,
+        (account, cleared): (&mut Account, &mut Vec<String>),
+    ) -> Result<(), Failure> {
         // Read first: the scan answers only for what the daemon had noticed before it began.
         let checkpoint = state::read(&config.state).await?;
-        let rules = with_stand_ins(&config, rules, checkpoint.as_ref());
-        let patterns = patterns_of(&config, &rules, checkpoint.as_ref()).await?;
+        let rules = with_stand_ins(config, rules.clone(), checkpoint.as_ref());
+        let patterns = patterns_of(config, &rules, checkpoint.as_ref()).await?;
         let (rules, skipped): (Vec<_>, Vec<_>) =
             rules.iter().cloned().partition(|it| patterns.contains_key(&it.name));
         let cannot_purge = skipped.first().map(|rule| {
@@ -55,21 +86,23 @@ impl Purge {
             return cannot_purge.map_or(Ok(()), Err);
         }
 
-        let bar = progress_bar()?;
+        let bar = bars.add(progress_bar()?.with_prefix(label(config)));
         let show = |progress: &Progress| show(&bar, progress);
         let outcome = match self.dry_run {
-            true => look(&config, &patterns, show)
+            true => look(config, &patterns, show)
                 .await
                 .map(|(progress, counts)| (progress, Some(counts))),
-            false => errand::run(&config, rules.iter().cloned().collect(), Task::Purge, show)
-                .await?
-                .map(|it| (it, None)),
+            false => {
+                errand::run((config, commons), rules.iter().cloned().collect(), Task::Purge, show)
+                    .await?
+                    .map(|it| (it, None))
+            }
         };
         bar.finish_and_clear();
         let (outcome, counts) = outcome.map_err(|error| {
             Failure::Failed(format!("{error}\n  fix: run the purge again when it answers"))
         })?;
-        report_outcome(&rules, &outcome, counts.as_ref(), json)?;
+        *account = describe(&rules, &outcome, counts.as_ref());
 
         if let Some(replica) = outcome.left_out.first() {
             return Err(Failure::Failed(format!(
@@ -79,8 +112,8 @@ impl Purge {
         for rule in rules.iter().filter(|rule| !self.dry_run && rule.can_be_purged_whole()) {
             let subject = format!("rule {}", rule.name);
             if let Some(lasting) = checkpoint.as_ref().and_then(|it| it.suspicion_of(&subject)) {
-                dismiss::clear(&config, lasting).await?;
-                dismiss::wait_until_gone(&config, "problems", Kind::RuleMayBeStale, &subject).await;
+                dismiss::clear(config, lasting).await?;
+                cleared.push(subject);
             }
         }
         let left = rules.iter().find_map(|rule| rule.unpurgeable_templates().next()).map(|template| {
@@ -93,33 +126,27 @@ impl Purge {
 }
 
 /// Only a dry run has `counts`.
-fn report_outcome(
-    rules: &[Arc<Rule>],
-    outcome: &Progress,
-    counts: Option<&Counts>,
-    json: bool,
-) -> std::io::Result<()> {
-    let mut results = Vec::new();
+fn describe(rules: &[Arc<Rule>], outcome: &Progress, counts: Option<&Counts>) -> Account {
+    let (mut lines, mut results) = (Vec::new(), Vec::new());
     for (name, ScanProgress { matched, examples, removed, .. }) in &outcome.scans {
-        match (json, counts) {
-            (true, _) => results.push(json!({ "cache": name, "matched": matched, "removed": removed, "examples": examples })),
-            (false, None) => report(format_args!("{name}: removed {removed} keys"))?,
-            (false, Some(_)) => {
-                report(format_args!("{name}: would remove {matched} keys"))?;
-                examples.iter().try_for_each(|key| report(format_args!("  {key}")))?;
-            }
+        results.push(
+            json!({ "cache": name, "matched": matched, "removed": removed, "examples": examples }),
+        );
+        if counts.is_some() {
+            lines.push(format!("{name}: would remove {matched} keys"));
+            lines.extend(examples.iter().map(|key| format!("  {key}")));
+        } else {
+            lines.push(format!("{name}: removed {removed} keys"));
         }
     }
-    if json {
-        let names = Vec::from_iter(BTreeSet::from_iter(rules.iter().map(|rule| &*rule.name)));
-        let summary = json!({
-            "rule": names.join(", "), "rules": names, "dry_run": counts.is_some(), "matched": counts,
-            "caches": results, "left_out": outcome.left_out,
-        });
-        return report(format_args!("{summary:#}"));
-    }
-    let mut by_rule = counts.into_iter().filter(|counts| counts.len() > 1).flatten();
-    by_rule.try_for_each(|(rule, keys)| report(format_args!("rule {rule}: {keys} keys")))
+    let by_rule = counts.into_iter().filter(|counts| counts.len() > 1).flatten();
+    lines.extend(by_rule.map(|(rule, keys)| format!("rule {rule}: {keys} keys")));
+    let names = Vec::from_iter(BTreeSet::from_iter(rules.iter().map(|rule| &*rule.name)));
+    let json = json!({
+        "rule": names.join(", "), "rules": names, "dry_run": counts.is_some(), "matched": counts,
+        "caches": results, "left_out": outcome.left_out,
+    });
+    Account { lines, json, failure: None }
 }
 
 /// By the tables' types now and, for a table that is gone, by those that the checkpoint remembers.

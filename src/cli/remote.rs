@@ -12,7 +12,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde::de::DeserializeOwned;
 
-use crate::config::Config;
+use crate::config::Deployment;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 16 << 20;
@@ -40,8 +40,8 @@ pub fn address(text: &str) -> Result<String, &'static str> {
 }
 
 /// Where a daemon with this configuration listens, if it runs on this machine.
-pub fn local_address(config: &Config) -> String {
-    let mut address = config.http.listen;
+pub fn local_address(deployment: &Deployment) -> String {
+    let mut address = deployment.http.listen;
     if address.ip().is_unspecified() {
         address.set_ip(match address {
             SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),

@@ -4,14 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use humantime_serde::re::humantime::{format_duration, parse_duration};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::{Failure, errand, purge, report, rules_named, with_stand_ins};
+use super::file::{Account, report_all};
+use super::{Failure, File, errand, label, purge, with_stand_ins};
 use crate::base::text::escaped;
 use crate::cache::Cache;
 use crate::config::{Config, Log};
+use crate::engine::Commons;
 use crate::engine::errand::{Preview, Task, preview};
 use crate::model::position::FilePosition;
 use crate::rules::Rules;
@@ -40,16 +43,33 @@ fn period(text: &str) -> Result<Duration, &'static str> {
 }
 
 impl Replay {
-    pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
-        let rules = rules_named(&config, &self.rule)?;
+    pub(super) async fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
+        let (sources, bars) = (file.rules_named(&self.rule)?, MultiProgress::new());
+        let used = sources.iter().flat_map(|(_, rules)| rules.iter()).cloned().collect();
+        require_caches(file.deployment.any(), &used).await?;
+        let log = file.deployment.log;
+        logs::start(Log { level: log.level.min(tracing::Level::WARN), ..log });
+        let replays = sources.iter().zip(file.commons()).map(async |((config, rules), commons)| {
+            let account = self.replay((config, &commons), rules, &bars).await;
+            (&**config, account.unwrap_or_else(Account::from))
+        });
+        report_all(join_all(replays).await, json)
+    }
+
+    async fn replay(
+        &self,
+        (config, commons): (&Arc<Config>, &Commons),
+        rules: &Rules,
+        bars: &MultiProgress,
+    ) -> Result<Account, Failure> {
         // A damaged checkpoint is a good reason for a replay, so it can do without.
         let checkpoint = state::read(&config.state).await.ok().flatten();
-        let rules = with_stand_ins(&config, rules, checkpoint.as_ref());
-        require_caches(&config, &rules).await?;
-        logs::start(Log { level: config.log.level.min(tracing::Level::WARN), ..config.log });
-
-        let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}  {msg}")?;
-        let (bar, mut has_warned) = (ProgressBar::new(0).with_style(style), false);
+        let (rules, label) =
+            (with_stand_ins(config, rules.clone(), checkpoint.as_ref()), label(config));
+        let style =
+            ProgressStyle::with_template("{prefix}{wide_bar} {bytes}/{total_bytes}  {msg}")?;
+        let (bar, mut has_warned) =
+            (bars.add(ProgressBar::new(0).with_style(style).with_prefix(label.clone())), false);
         let mut announced = BTreeSet::new();
         let mut show = |Progress { stretch, owed_keys, owed_purges, rules, .. }: &Progress| {
             for (rule, tally) in
@@ -61,7 +81,7 @@ impl Replay {
                     .filter(|it| announced.insert((rule.clone(), it.to_string())))
                 {
                     let cause = escaped(cause, &[]);
-                    bar.suspend(|| eprintln!("warning: rule {rule} is about to be purged ({cause}). Interrupt this command to stop that."));
+                    bar.suspend(|| eprintln!("warning: {label}rule {rule} is about to be purged ({cause}). Interrupt this command to stop that."));
                 }
             }
             let Some(stretch) = stretch else { return };
@@ -69,7 +89,7 @@ impl Replay {
                 stretch.only_seconds.filter(|_| !std::mem::replace(&mut has_warned, true))
             {
                 eprintln!(
-                    "warning: the oldest binlog goes back only {}, not {}. What changed before it is \
+                    "warning: {label}the oldest binlog goes back only {}, not {}. What changed before it is \
                      unknown, so each rule is purged unless its `on_unknown` is \"alert\".",
                     format_duration(Duration::from_secs(seconds)),
                     format_duration(self.since)
@@ -81,11 +101,12 @@ impl Replay {
         };
         if self.dry_run {
             let notes = checkpoint.map(|it| it.bookmark.notes.for_replay()).unwrap_or_default();
-            let preview = preview(&config, (rules, notes), self.since, &mut show).await;
+            let preview = preview(config, (rules, notes), self.since, &mut show).await;
             bar.finish_and_clear();
-            return report_preview(&config, preview, json).await;
+            return describe_preview(config, preview).await;
         }
-        let outcome = errand::run(&config, rules, Task::Replay(self.since), &mut show).await?;
+        let outcome =
+            errand::run((config, commons), rules, Task::Replay(self.since), &mut show).await?;
         outcome.iter().for_each(show);
         bar.finish_and_clear();
         let outcome = outcome.map_err(|error| {
@@ -95,48 +116,37 @@ impl Replay {
 
         let is_complete = outcome.left_out.is_empty()
             && outcome.rules.values().all(|tally| tally.left_for.is_empty());
-        let stretch = outcome.stretch.as_ref();
-        let from = stretch.map(|it| FilePosition::new(&it.file, it.offset));
-        if json {
-            let summary = json!({
-                "complete": is_complete,
-                "from": from,
-                "binlog_only_seconds": stretch.and_then(|it| it.only_seconds),
-                "rules": outcome.rules,
-                "left_out": outcome.left_out,
-            });
-            report(format_args!("{summary:#}"))?;
-        } else {
-            from.iter().try_for_each(|from| report(format_args!("replayed from {from}")))?;
-            describe(&outcome).iter().try_for_each(report)?;
-        }
-        if is_complete { Ok(()) } else { Err(Failure::Reported) }
+        let mut account = from_where(&outcome, "replayed");
+        account.lines.extend(describe(&outcome));
+        (account.json["complete"], account.json["left_out"]) =
+            (is_complete.into(), json!(outcome.left_out));
+        Ok(Account { failure: (!is_complete).then_some(Failure::Reported), ..account })
     }
 }
 
-async fn report_preview(
+/// What a replay and its dry run both begin with.
+fn from_where(Progress { stretch, rules, .. }: &Progress, verb: &str) -> Account {
+    let from = stretch.as_ref().map(|it| FilePosition::new(&it.file, it.offset));
+    let only_seconds = stretch.as_ref().and_then(|it| it.only_seconds);
+    let json = json!({ "from": from, "binlog_only_seconds": only_seconds, "rules": rules });
+    Account {
+        lines: Vec::from_iter(from.map(|from| format!("{verb} from {from}"))),
+        json,
+        failure: None,
+    }
+}
+
+async fn describe_preview(
     config: &Config,
     preview: Result<Preview, String>,
-    json: bool,
-) -> Result<(), Failure> {
+) -> Result<Account, Failure> {
     let failure =
         |error| Failure::Failed(format!("{error}\n  fix: see what `binsweep check` says"));
     let Preview { progress, scans, lookups } = preview.map_err(failure)?;
     let (_, scanned) = purge::look(config, &scans, |_| {}).await.map_err(failure)?;
-    let stretch = progress.stretch.as_ref();
-    let from = stretch.map(|it| FilePosition::new(&it.file, it.offset));
-    if json {
-        let summary = json!({
-            "dry_run": true,
-            "from": from,
-            "binlog_only_seconds": stretch.and_then(|it| it.only_seconds),
-            "rules": progress.rules,
-            "scans": scanned,
-            "lookups": lookups,
-        });
-        return Ok(report(format_args!("{summary:#}"))?);
-    }
-    let mut lines = Vec::from_iter(from.map(|from| format!("would replay from {from}")));
+    let Account { mut lines, mut json, .. } = from_where(&progress, "would replay");
+    (json["dry_run"], json["scans"], json["lookups"]) =
+        (true.into(), json!(scanned), json!(lookups));
     for (rule, tally) in &progress.rules {
         lines
             .push(format!("rule {rule}: {} changes, {} keys to delete", tally.changes, tally.keys));
@@ -152,7 +162,7 @@ async fn report_preview(
             scanned.get(rule).map(|keys| format!("  {scan} would remove up to {keys} keys")),
         );
     }
-    Ok(report(lines.join("\n"))?)
+    Ok(Account { lines, json, failure: None })
 }
 
 /// Finding the start can take long, so a cache that is away is found out first.

@@ -1,7 +1,7 @@
 //! `binsweep run`
 
 use super::Failure;
-use crate::config::Config;
+use crate::config::Deployment;
 use crate::daemon;
 use crate::engine::Mode;
 use crate::telemetry::logs;
@@ -16,10 +16,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub(super) async fn execute(self, config: Config, json: bool) -> Result<(), Failure> {
-        logs::start(config.log);
+    pub(super) async fn execute(self, deployment: Deployment, json: bool) -> Result<(), Failure> {
+        logs::start(deployment.log);
         let mode = if self.dry_run { Mode::Dry { json } } else { Mode::Real };
-        daemon::run(config, mode).await.map_err(|error| {
+        daemon::run(deployment, mode).await.map_err(|error| {
             tracing::error!("{error}");
             Failure::Reported
         })

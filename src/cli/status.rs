@@ -4,9 +4,8 @@ use crate::base::text::escaped;
 use bytesize::ByteSize;
 use serde_json::{Map, Value};
 
-use super::{Failure, remote, report};
-use crate::config::Config;
-use crate::model::problem::Level;
+use super::{Failure, File, remote, report};
+use crate::model::problem::{Level, on_sources};
 
 /// Print a running daemon's verdict, role, lag, position, owed work and replicas
 #[derive(clap::Args)]
@@ -20,18 +19,20 @@ pub struct Status {
 impl Status {
     pub(super) async fn execute(
         self,
-        load: impl Fn() -> Result<Config, Failure>,
+        load: impl Fn() -> Result<File, Failure>,
+        sources: &[String],
         json: bool,
     ) -> Result<(), Failure> {
         let address = match self.address {
             Some(address) => address,
-            None => remote::local_address(&load()?),
+            None => remote::local_address(&load()?.deployment),
         };
         // Read loosely, because the daemon may be of another version.
         let status: Map<_, _> = remote::ask(&address, remote::Method::GET, "/status", b"")
             .await
             .map_err(|error| Failure::Failed(format!("{error}\n  fix: {}", remote::FIX)))?;
-        let status = Value::Object(status);
+        let mut status = Value::Object(status);
+        keep_only(sources, &mut status)?;
         if json {
             report(format_args!("{status:#}"))?;
         } else {
@@ -48,6 +49,30 @@ impl Status {
     }
 }
 
+/// Leaves out the other sources, and the problems that are theirs alone.
+fn keep_only(names: &[String], status: &mut Value) -> Result<(), Failure> {
+    if names.is_empty() || status["role"] != "leader" {
+        return Ok(());
+    }
+    let is_followed =
+        |name: &&String| list(&status["sources"]).iter().any(|it| it["name"] == **name);
+    if let Some(name) = names.iter().find(|name| !is_followed(name)) {
+        let fix = "give the address of its group's leader with --address";
+        return Err(Failure::Failed(format!(
+            "this daemon follows no source \"{name}\"\n  fix: {fix}"
+        )));
+    }
+    let is_wanted = |name: &Value| names.iter().any(|it| name == it);
+    let is_kept = |item: &Value| match (&item["name"], list(&item["sources"])) {
+        (Value::Null, sources) => sources.is_empty() || sources.iter().any(is_wanted),
+        (name, _) => is_wanted(name),
+    };
+    for part in ["sources", "problems", "dismissed"] {
+        status[part].as_array_mut().into_iter().for_each(|items| items.retain(is_kept));
+    }
+    Ok(())
+}
+
 fn is_stale(problem: &Value) -> bool {
     problem["severity"] != Level::Warning.label()
 }
@@ -55,11 +80,12 @@ fn is_stale(problem: &Value) -> bool {
 fn describe(problem: &Value) -> String {
     let [severity, subject, message, kind, since, fix] =
         ["severity", "subject", "message", "kind", "since", "fix"].map(|name| text(&problem[name]));
+    let sources = on_sources(&Vec::from_iter(list(&problem["sources"]).iter().map(text)));
     let sign = if is_stale(problem) { '!' } else { ' ' };
     let dismissal = problem["dismiss"].as_str().map(|command| format!("\nor: {command}"));
     let dismissal = dismissal.unwrap_or_default();
     format!(
-        "{sign} {severity:10} {subject}: {message}\n{kind} since {since}\nfix: {fix}{dismissal}"
+        "{sign} {severity:10} {subject}{sources}: {message}\n{kind} since {since}\nfix: {fix}{dismissal}"
     )
     .replace('\n', &format!("\n{:13}", ""))
 }
@@ -68,12 +94,6 @@ fn describe(problem: &Value) -> String {
 fn figures(status: &Value) -> Vec<(&'static str, String)> {
     let mut lines = Vec::new();
     let mut add = |subject, text| lines.push((subject, text));
-    let is = |flag: &Value| *flag == true;
-    let when = |flag: &Value, words| if is(flag) { words } else { "" };
-    let server = |of: &Value| {
-        format!("{} is {}", text(&of["address"]), if is(&of["up"]) { "up" } else { "down" })
-    };
-
     let (role, version) = (text(&status["role"]), text(&status["version"]));
     let ready = if is(&status["ready"]) { "ready" } else { "not ready" };
     let dry = when(&status["dry_run"], ", dry run");
@@ -84,6 +104,41 @@ fn figures(status: &Value) -> Vec<(&'static str, String)> {
         return lines;
     }
 
+    match status["sources"].as_array() {
+        None => source_figures(status, &mut add),
+        Some(sources) => sources.iter().for_each(|source| {
+            let name = text(&source["name"]);
+            source_figures(source, &mut |subject, text| add(subject, format!("[{name}] {text}")));
+        }),
+    }
+    let unsure = when(&status["store"]["unsure"], ", unsure: every key reads as marked");
+    add("store", format!("{} marks{unsure}", status["store"]["marks"]));
+    for audit in list(&status["audit"]) {
+        let [fresh, stale, unknown] = ["fresh", "stale", "unknown"].map(|it| &audit["recent"][it]);
+        add(
+            "audit",
+            format!(
+                "{}: lately {fresh} fresh, {stale} stale, {unknown} unknown",
+                text(&audit["cache"])
+            ),
+        );
+    }
+    for problem in list(&status["dismissed"]) {
+        add("dismissed", format!("{} of {}", text(&problem["kind"]), text(&problem["subject"])));
+    }
+    let verdict = match list(&status["problems"]) {
+        [] => "fresh",
+        problems if problems.iter().any(is_stale) => "stale",
+        _ => "at risk",
+    };
+    add("verdict", verdict.into());
+    lines
+}
+
+fn source_figures(status: &Value, add: &mut impl FnMut(&'static str, String)) {
+    let server = |of: &Value| {
+        format!("{} is {}", text(&of["address"]), if is(&of["up"]) { "up" } else { "down" })
+    };
     let source = &status["source"];
     let (read, wait) = (place(&source["position"]), seconds(&source["gate_wait_seconds"]));
     add("source", format!("{}, read to {read}, gate wait {wait}", server(source)));
@@ -114,32 +169,18 @@ fn figures(status: &Value) -> Vec<(&'static str, String)> {
         let (parked, dead) = (&broker["backlog"], &broker["dead_letters"]);
         add("rabbitmq", format!("{}, {parked} parked, {dead} dead letters", server(broker)));
     }
-    let unsure = when(&status["store"]["unsure"], ", unsure: every key reads as marked");
-    add("store", format!("{} marks{unsure}", status["store"]["marks"]));
     for bloom in list(&status["blooms"]) {
         let state = if is(&bloom["ready"]) { "ready" } else { "not ready" };
         add("bloom", format!("{} is {state}, {} values", text(&bloom["name"]), bloom["values"]));
     }
-    for audit in list(&status["audit"]) {
-        let [fresh, stale, unknown] = ["fresh", "stale", "unknown"].map(|it| &audit["recent"][it]);
-        add(
-            "audit",
-            format!(
-                "{}: lately {fresh} fresh, {stale} stale, {unknown} unknown",
-                text(&audit["cache"])
-            ),
-        );
-    }
-    for problem in list(&status["dismissed"]) {
-        add("dismissed", format!("{} of {}", text(&problem["kind"]), text(&problem["subject"])));
-    }
-    let verdict = match list(&status["problems"]) {
-        [] => "fresh",
-        problems if problems.iter().any(is_stale) => "stale",
-        _ => "at risk",
-    };
-    add("verdict", verdict.into());
-    lines
+}
+
+fn is(flag: &Value) -> bool {
+    *flag == true
+}
+
+fn when(flag: &Value, words: &'static str) -> &'static str {
+    if is(flag) { words } else { "" }
 }
 
 fn text(value: &Value) -> &str {

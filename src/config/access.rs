@@ -50,6 +50,12 @@ impl Access<'_> {
         endpoint.tls = self.tls.map(|tls| tls.resolve(folder)).transpose()?.or(endpoint.tls);
         Ok(endpoint)
     }
+
+    /// Whether `apply_to` would work.
+    pub fn validate(self, folder: &Path) -> Result<(), Mistake> {
+        password(self.password, self.password_file, folder)?;
+        self.tls.map(|tls| tls.resolve(folder)).transpose().map(drop)
+    }
 }
 
 /// A MySQL server that is named on the command line.

@@ -17,7 +17,11 @@ use crate::rules::section::{BloomSection, RuleSection};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a section")]
 pub struct File {
-    pub source: SourceSection,
+    /// The group of sources that `binsweep run` follows.
+    pub group: Option<String>,
+    pub source: Option<SourceSection>,
+    #[serde(default)]
+    pub sources: BTreeMap<String, SourceSection>,
     #[serde(default)]
     pub state: StateSection,
     #[serde(default)]
@@ -67,14 +71,26 @@ macro_rules! server_section {
     };
 }
 
-server_section!(SourceSection, SecretString {
+server_section!(SourceSection, Option<SecretString> {
     /// The replicas that the application reads.
     #[serde(default, deserialize_with = "list_or_commas")]
     pub replicas: Vec<SecretString>,
     /// How TIMESTAMP columns are rendered: an offset or an IANA name.
     pub time_zone: Option<String>,
     pub server_id: Option<u32>,
+    pub group: Option<String>,
+    pub inherits: Option<InheritsSection>,
 });
+
+/// Where another deployment kept the checkpoint of a source.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { name = \"shop-eu\" }")]
+pub struct InheritsSection {
+    pub file: Option<PathBuf>,
+    pub name: Option<String>,
+    pub table: Option<String>,
+    pub url: Option<SecretString>,
+}
 
 server_section!(CacheSection, SecretString {
     /// Goes before every key.

@@ -1,23 +1,23 @@
-//! From text to a `Config`: parses, layers the environment on top, and validates.
+//! From text to a `Deployment`: parses, layers the environment on top, and validates.
 
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use config::{ConfigError, Environment, FileFormat};
 use toml_parser::lexer::TokenKind;
 
-use super::access::{self, MYSQL};
-use super::file::{File, RabbitmqSection, SourceSection, StoreSection};
-use super::{Config, Error, Places, Secrets, Store, rule_targets, secrets};
+use super::access;
+use super::file::{File, RabbitmqSection, StoreSection};
+use super::sources::{self, Source};
+use super::{Config, Deployment, Error, Places, Secrets, Store, rule_targets, secrets};
 use crate::base::mistake::Mistake;
 use crate::broker::BrokerSettings;
-use crate::net::endpoint::Endpoint;
 use crate::net::url::Scheme;
 use crate::rules::Rules;
-use crate::source::SourceSettings;
-use crate::state::StateSettings;
+use crate::state::{StateSettings, with_source};
 
 const MAX_FILE_SIZE: ByteSize = ByteSize::mib(8);
 /// Each takes some hundred bytes while the file is read. A rule has about thirty.
@@ -62,7 +62,7 @@ pub fn parse(
     text: &str,
     environment: impl Iterator<Item = (String, String)>,
     secrets: Secrets,
-) -> Result<Config, Error> {
+) -> Result<Deployment, Error> {
     let environment: BTreeMap<_, _> =
         environment.filter(|(name, _)| name.to_uppercase().starts_with("BINSWEEP__")).collect();
     let places = Places { path, text, environment: &environment };
@@ -177,11 +177,12 @@ fn validate(
     path: &Path,
     checksum: u32,
     secrets: Secrets,
-) -> Result<Config, Mistake> {
+) -> Result<Deployment, Mistake> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let readable =
         if secrets == Secrets::Required { secrets::require(&file, folder) } else { Ok(()) };
-    let source = source(file.source, folder).map_err(|mistake| mistake.within("source"))?;
+    let (shared, named) = (file.source.take(), std::mem::take(&mut file.sources));
+    let sources = sources::sources(shared.as_ref(), &named, file.group.as_deref(), folder)?;
     if file.cache.is_empty() {
         return Err(Mistake::new(
             "cache",
@@ -189,79 +190,58 @@ fn validate(
             "add a [cache.main] section with a `url`",
         ));
     }
-    let caches = (file.cache.into_iter())
+    let caches = (std::mem::take(&mut file.cache).into_iter())
         .map(|(name, section)| super::cache::caches(name, section, folder))
         .collect::<Result<Vec<_>, _>>()?
         .concat();
-    file.rule.iter_mut().for_each(|rule| rule.put_in_schema(&source.endpoint.path));
-    file.bloom.iter_mut().for_each(|bloom| bloom.put_in_schema(&source.endpoint.path));
-    let state = super::state::state(file.state, &source.endpoint, &file.store, folder)?;
-    let rabbitmq = file.rabbitmq.map(|section| rabbitmq(section, &state, folder)).transpose();
+    let own_server = sources[0].name.is_none().then(|| &sources[0].settings.endpoint);
+    let state = super::state::state(&file.state, own_server, &file.store, folder)?;
     if file.audit.is_some_and(|audit| audit.rate == 0) {
         let fix = "write 1 or more, or remove the [audit] section";
         return Err(Mistake::new("audit.rate", "nothing would be audited", fix));
     }
-    let config = Config {
-        audit: file.audit,
-        rules: Rules::new(file.rule, file.bloom, &rule_targets(&caches))?,
+    let rules = super::rules::by_source(&file, &sources, &rule_targets(&caches))?;
+    let rabbitmq = file.rabbitmq.map(|section| rabbitmq(section, &state, folder)).transpose();
+    let rabbitmq = rabbitmq.map_err(|mistake| mistake.within("rabbitmq"))?;
+    let store = store(file.store, folder).map_err(|mistake| mistake.within("store"))?;
+    let memory = memory(file.limits.memory).map_err(|mistake| mistake.within("limits"))?;
+    let followed = sources.iter().filter(|it| file.group.is_none() || it.group == file.group);
+    let share = (memory / followed.count() as u64).max(MIN_MEMORY.0);
+
+    let config = |(source, rules): (Source<'_>, Rules)| {
+        let inherits = source.inherits.map(|section| {
+            super::state::inherited(section, &source.settings.endpoint, &state, folder)
+                .map_err(|mistake| mistake.within(&format!("{}.inherits", source.place)))
+        });
+        let name = source.name.as_deref();
+        Ok(Arc::new(Config {
+            state: state.of_source(name),
+            shared_state: state.clone(),
+            inherits: inherits.transpose()?,
+            rabbitmq: rabbitmq
+                .as_ref()
+                .map(|it| BrokerSettings { queue: with_source(&it.queue, name), ..it.clone() }),
+            name: source.name,
+            group: source.group,
+            source: source.settings,
+            second_delete: file.second_delete,
+            caches: caches.clone(),
+            audit: file.audit,
+            memory: share.try_into().unwrap_or(usize::MAX),
+            rules,
+        }))
+    };
+    let deployment = Deployment {
+        sources: sources.into_iter().zip(rules).map(config).collect::<Result<_, Mistake>>()?,
         path: path.into(),
         checksum,
-        source,
+        group: file.group,
         state,
-        second_delete: file.second_delete,
-        rabbitmq: rabbitmq.map_err(|mistake| mistake.within("rabbitmq"))?,
-        store: store(file.store, folder).map_err(|mistake| mistake.within("store"))?,
+        store,
         http: file.http,
-        memory: (memory(file.limits.memory).map_err(|mistake| mistake.within("limits"))?)
-            .try_into()
-            .unwrap_or(usize::MAX),
         log: file.log,
-        caches,
     };
-    readable.map(|()| config)
-}
-
-fn source(section: SourceSection, folder: &Path) -> Result<SourceSettings, Mistake> {
-    let endpoint =
-        section.access().apply_to(access::endpoint("url", &section.url, MYSQL)?, folder)?;
-    if endpoint.username.is_none() {
-        return Err(Mistake::new(
-            "url",
-            "no account is named",
-            "put one in the URL, or set `username`",
-        ));
-    }
-    let mut replicas: Vec<Endpoint> = Vec::new();
-    for (index, url) in section.replicas.iter().enumerate() {
-        let setting = format!("replicas[{index}]");
-        let mut replica = access::endpoint(&setting, url, MYSQL)?;
-        if replicas.iter().any(|other| other.to_string() == replica.to_string()) {
-            return Err(Mistake::new(
-                setting,
-                format!("{replica} is listed twice"),
-                "list it once",
-            ));
-        }
-        replica.username = replica.username.or_else(|| endpoint.username.clone());
-        replica.password = replica.password.or_else(|| endpoint.password.clone());
-        replica.tls.clone_from(&endpoint.tls);
-        replicas.push(replica);
-    }
-    if section.server_id == Some(0) {
-        return Err(Mistake::new(
-            "server_id",
-            "0 is not a server id",
-            "remove it to get a random one",
-        ));
-    }
-    let time_zone = match section.time_zone {
-        None => None,
-        Some(name) => Some(jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(&name).map_err(|_| {
-            let fix = "write an offset such as \"+02:00\", or a name from this machine's tzdata such as \"Europe/Oslo\"";
-            Mistake::new("time_zone", format!("\"{name}\" is not a known time zone"), fix)
-        })?),
-    };
-    Ok(SourceSettings { endpoint, replicas, time_zone, server_id: section.server_id })
+    readable.map(|()| deployment)
 }
 
 fn rabbitmq(

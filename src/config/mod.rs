@@ -7,7 +7,9 @@ mod cache;
 mod file;
 mod load;
 mod place;
+mod rules;
 mod secrets;
+mod sources;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -15,6 +17,7 @@ mod tests;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -30,26 +33,45 @@ use crate::cache::CacheSettings;
 use crate::net::endpoint::Password;
 use crate::rules::{Rules, TargetCache};
 use crate::source::SourceSettings;
-use crate::state::StateSettings;
+use crate::state::{Heir, Place, StateSettings};
 
+/// One file.
 #[derive(Debug)]
-pub struct Config {
+pub struct Deployment {
     pub path: PathBuf,
     /// Of the file's text.
     pub checksum: u32,
-    pub source: SourceSettings,
+    /// At least one, sorted by name.
+    pub sources: Vec<Arc<Config>>,
+    /// With `Some`, a daemon follows only the sources of this group.
+    pub group: Option<String>,
     pub state: StateSettings,
+    pub store: Store,
+    pub http: Http,
+    pub log: Log,
+}
+
+/// All that it takes to follow one source. The caches and the delays are the same in each of a file's.
+#[derive(Debug)]
+pub struct Config {
+    /// `None` for the one source that `[source]` names.
+    pub name: Option<Arc<str>>,
+    pub group: Option<String>,
+    pub source: SourceSettings,
+    /// Where its own checkpoint is kept.
+    pub state: StateSettings,
+    /// The `[state]` section, from which that is derived.
+    pub shared_state: StateSettings,
+    /// The checkpoint to start from while it has none of its own.
+    pub inherits: Option<Place>,
     pub second_delete: SecondDelete,
     /// One for each prefix of each section, sorted by section. A `CacheId` is an index into this list.
     pub caches: Vec<CacheSettings>,
     pub rabbitmq: Option<BrokerSettings>,
     /// With `Some`, the leader audits the caches.
     pub audit: Option<Audit>,
-    pub store: Store,
-    pub http: Http,
-    /// Bytes of owed work held in memory.
+    /// Bytes of owed work held in memory: its share of `limits.memory`.
     pub memory: usize,
-    pub log: Log,
     /// As they were at the start. A daemon may have reloaded them since.
     pub rules: Rules,
 }
@@ -61,7 +83,7 @@ pub struct Store {
     pub login: Option<(String, Password)>,
 }
 
-impl Config {
+impl Deployment {
     /// Reads `path` and applies the process's `BINSWEEP__*` variables.
     pub fn load(path: &Path, secrets: Secrets) -> Result<Self, Error> {
         Self::parse(path, &read(path)?, secrets)
@@ -73,15 +95,60 @@ impl Config {
         load::parse(path, text, environment, secrets)
     }
 
-    /// By cache.
-    pub fn prefixes(&self) -> Vec<String> {
-        self.caches.iter().map(|cache| cache.prefix.clone()).collect()
+    /// The sources that a daemon follows, of which there is at least one.
+    pub fn followed(&self) -> impl Iterator<Item = &Arc<Config>> {
+        self.sources.iter().filter(|it| self.group.is_none() || it.group == self.group)
     }
 
-    /// The end of the key of this deployment's stamp in a cache.
+    /// A source that stands for them all in what they share, such as the caches.
+    pub fn any(&self) -> &Arc<Config> {
+        self.followed().next().expect("a group with no source is refused")
+    }
+
+    /// What it takes to find a checkpoint for one of the sources, while that has none of its own.
+    pub fn heir<'a>(&'a self, config: &'a Config) -> Heir<'a> {
+        Heir {
+            source: &config.source.endpoint,
+            inherits: config.inherits.as_ref(),
+            state: &self.state,
+            in_use: self.sources.iter().map(|it| it.name.as_deref()).collect(),
+        }
+    }
+
+    /// Whether the file has `[sources.NAME]` sections.
+    pub fn has_named_sources(&self) -> bool {
+        self.any().name.is_some()
+    }
+
+    /// The sections, apart from the rules, in which `other` differs.
+    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let (own, others) = (self.any(), other.any());
+        let sources = |it: &Self| Vec::from_iter(it.sources.iter().map(|it| it.source.clone()));
+        let sections = [
+            ("source", sources(self) == sources(other)),
+            ("state", self.state == other.state),
+            ("second_delete", own.second_delete == others.second_delete),
+            ("cache", own.caches == others.caches),
+            ("rabbitmq", own.rabbitmq == others.rabbitmq),
+            ("audit", own.audit == others.audit),
+            ("store", self.store == other.store),
+            ("http", self.http == other.http),
+            ("limits", own.memory == others.memory),
+            ("log", self.log == other.log),
+        ];
+        sections.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
+    }
+}
+
+impl Config {
+    /// The end of the key of this source's stamp in a cache. Its name and its group play no part.
     pub fn stamp_name(&self, cache: &CacheSettings) -> String {
-        let owner =
-            format!("{}\n{}\n{}", self.state.identity(), self.source.endpoint, cache.section());
+        let owner = format!(
+            "{}\n{}\n{}",
+            self.shared_state.identity(),
+            self.source.endpoint,
+            cache.section()
+        );
         hex::encode(&Sha256::digest(owner)[..8])
     }
 
@@ -90,23 +157,6 @@ impl Config {
         let place = |it: &CacheSettings| (it.name.clone(), it.kind(), it.place());
         self.source.time_zone == other.source.time_zone
             && self.caches.iter().map(place).eq(other.caches.iter().map(place))
-    }
-
-    /// The sections, apart from the rules, in which `other` differs.
-    pub fn differences(&self, other: &Self) -> Vec<&'static str> {
-        let sections = [
-            ("source", self.source == other.source),
-            ("state", self.state == other.state),
-            ("second_delete", self.second_delete == other.second_delete),
-            ("cache", self.caches == other.caches),
-            ("rabbitmq", self.rabbitmq == other.rabbitmq),
-            ("audit", self.audit == other.audit),
-            ("store", self.store == other.store),
-            ("http", self.http == other.http),
-            ("limits", self.memory == other.memory),
-            ("log", self.log == other.log),
-        ];
-        sections.into_iter().filter(|(_, is_same)| !is_same).map(|(name, _)| name).collect()
     }
 }
 

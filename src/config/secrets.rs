@@ -19,8 +19,12 @@ pub enum Secrets {
 
 pub fn require(file: &File, folder: &Path) -> Result<(), Mistake> {
     let caches = file.cache.iter().map(|(name, section)| (format!("cache.{name}"), section));
-    let servers = [("source".into(), file.source.access()), ("state".into(), file.state.access())]
-        .into_iter()
+    // A daemon that follows one group need not be given the secrets of the others.
+    let named =
+        file.sources.iter().filter(|(_, it)| file.group.is_none() || it.group == file.group);
+    let servers = (file.source.iter().map(|section| ("source".into(), section.access())))
+        .chain(named.map(|(name, section)| (format!("sources.{name}"), section.access())))
+        .chain([("state".into(), file.state.access())])
         .chain(caches.clone().map(|(place, section)| (place, section.access())))
         .chain(file.rabbitmq.iter().map(|section| ("rabbitmq".into(), section.access())));
     let mut passwords = vec![("store.password_file".into(), file.store.password_file.as_deref())];

@@ -1,9 +1,10 @@
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::{Config, Error, Secrets, load};
+use super::{Config, Deployment, Error, Secrets, load};
 use crate::model::table_name::TableName;
 use crate::net::url::Topology;
 
@@ -19,6 +20,10 @@ keys = ["user:{id}"]
 "#;
 
 fn parse(text: &str, environment: &[(&str, &str)]) -> Result<Config, Error> {
+    parse_file(text, environment).map(|mut file| Arc::into_inner(file.sources.remove(0)).unwrap())
+}
+
+pub(super) fn parse_file(text: &str, environment: &[(&str, &str)]) -> Result<Deployment, Error> {
     let environment = environment.iter().map(|&(name, value)| (name.into(), value.into()));
     load::parse(Path::new("etc/binsweep.toml"), text, environment, Secrets::Required)
 }
@@ -50,9 +55,10 @@ fn the_smallest_file_gets_the_documented_defaults() {
         (config.second_delete.delay, config.second_delete.max_replica_wait.as_secs()),
         (Duration::from_secs(1), 300)
     );
-    assert_eq!((config.memory, config.store.memory), (256 << 20, 128 << 20));
+    let file = parse_file(SMALLEST, &[]).unwrap();
+    assert_eq!((config.memory, file.store.memory), (256 << 20, 128 << 20));
     assert_eq!(
-        [config.store.listen, config.http.listen].map(|address| address.to_string()),
+        [file.store.listen, file.http.listen].map(|address| address.to_string()),
         ["127.0.0.1:11311", "127.0.0.1:9311"]
     );
     assert!(config.source.endpoint.tls.is_none() && config.rabbitmq.is_none());
@@ -120,7 +126,8 @@ fn a_state_table_is_on_the_source_and_names_the_deployments_queues() {
 #[test]
 fn line_ends_and_a_byte_order_mark_change_nothing() {
     let saved = format!("\u{feff}{}", SMALLEST.replace('\n', "\r\n"));
-    let settings = |text| format!("{:?}", Config { checksum: 0, ..parse(text, &[]).unwrap() });
+    let settings =
+        |text| format!("{:?}", Deployment { checksum: 0, ..parse_file(text, &[]).unwrap() });
     assert_eq!(settings(&saved), settings(SMALLEST));
 }
 

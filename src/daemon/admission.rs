@@ -3,15 +3,17 @@
 //! It need not do better than the leader. But a rule or a login that fails here, and not there, is a
 //! mistake in this pod's file, and must stop a rollout.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::check::{self, Finding, Missing};
 use crate::config::Config;
 use crate::rules::{Rule, Rules};
-use crate::schedule::Checkpoint;
+use crate::schedule::SavedRules;
 use crate::state;
 
 const WAIT_FOR_CHECKPOINT: Duration = Duration::from_millis(200);
@@ -21,26 +23,43 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 pub type Faults = Option<Vec<Finding>>;
 
 /// It tests until the standby is fit, since a table, a password or the file may yet be put right.
-pub async fn test(config: Arc<Config>, rules: watch::Receiver<Rules>, to: watch::Sender<Faults>) {
-    loop {
-        let Ok(Some(leaders)) = state::read(&config.state).await else {
-            tokio::time::sleep(WAIT_FOR_CHECKPOINT).await;
-            continue;
-        };
-        let rules = rules.borrow().clone();
-        let faults = faults(&config, &rules, &leaders).await;
-        let is_fit = faults.is_empty();
-        to.send_replace(Some(faults));
-        if is_fit {
-            return;
+pub async fn test(sources: Vec<(Arc<Config>, watch::Receiver<Rules>)>, to: watch::Sender<Faults>) {
+    let mut unfit = sources;
+    while !unfit.is_empty() {
+        let tests = Vec::from_iter(unfit.iter().map(|(config, rules)| test_one(config, rules)));
+        let found = join_all(tests).await;
+        let mut each = found.iter();
+        unfit.retain(|_| each.next().is_some_and(|faults| !faults.is_empty()));
+        to.send_replace(Some(found.concat()));
+        if !unfit.is_empty() {
+            tokio::time::sleep(TRY_AGAIN_AFTER).await;
         }
-        tokio::time::sleep(TRY_AGAIN_AFTER).await;
     }
 }
 
-async fn faults(config: &Config, rules: &Rules, leaders: &Checkpoint) -> Vec<Finding> {
+async fn test_one(config: &Config, rules: &watch::Receiver<Rules>) -> Vec<Finding> {
+    let leaders = loop {
+        match state::read(&config.state).await {
+            Ok(Some(checkpoint)) => break (checkpoint.rules, checkpoint.failing),
+            // The leader's file may not have this source, and then nothing excuses a fault.
+            Ok(None) if config.name.is_some() => break Default::default(),
+            Ok(None) | Err(_) => tokio::time::sleep(WAIT_FOR_CHECKPOINT).await,
+        }
+    };
+    let rules = rules.borrow().clone();
+    let (faults, sources) =
+        (faults(config, &rules, leaders).await, Vec::from_iter(config.name.clone()));
+    faults.into_iter().map(|fault| Finding { sources: sources.clone(), ..fault }).collect()
+}
+
+/// `running` are the leader's rules, and `failing` the subjects of what does not work there.
+async fn faults(
+    config: &Config,
+    rules: &Rules,
+    (running, failing): (SavedRules, BTreeSet<String>),
+) -> Vec<Finding> {
     // The checkpoint has no Bloom filters, so those are compared only by what fails.
-    let is_shared = |rule: &Arc<Rule>| rule.bloom.is_some() || leaders.rules.contains(&rule.saved);
+    let is_shared = |rule: &Arc<Rule>| rule.bloom.is_some() || running.contains(&rule.saved);
     let (shared, own): (Vec<_>, Vec<_>) = rules.iter().cloned().partition(is_shared);
     let refusals = async |rules: Vec<_>| {
         let findings = check::new_rules(config, &Rules::from_iter(rules), Missing::IsFault).await;
@@ -52,6 +71,6 @@ async fn faults(config: &Config, rules: &Rules, leaders: &Checkpoint) -> Vec<Fin
     let own = own.unwrap_or_else(|error| vec![check::unusable(&config.source.endpoint, &error)]);
     // A rule that the leader has reloaded, and that waits there, may be misspelt. It is not `failing`.
     let shared = shared.into_iter().flatten().filter(|it| it.stops_first_start);
-    let others = shared.chain(logins).filter(|it| !leaders.failing.contains(&it.subject));
+    let others = shared.chain(logins).filter(|it| !failing.contains(&it.subject));
     own.into_iter().chain(others).collect()
 }

@@ -1,22 +1,27 @@
-//! Saves checkpoints beside the leader's loop, one at a time, and remembers the last that was saved.
+//! Saves checkpoints beside a sweeper's loop, one at a time, and remembers the last that was saved.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tracing::error;
 
 use super::Error;
 use crate::base::throttle::Throttle;
+use crate::base::time::every;
 use crate::engine::{Mode, Stopped};
 use crate::schedule::Checkpoint;
 use crate::state::{self, Leadership, StateFile, StateSettings};
 
 /// How long a stop waits for a table that does not answer.
 const LAST_SAVE: Duration = Duration::from_secs(3);
+const OFFER_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Checkpoints {
+    /// The one on which it was made. All work on the state is done there, whichever thread asks.
+    runtime: Handle,
     keeper: Keeper,
     saved: Option<Checkpoint>,
     /// Until when no other instance can have the leadership, if there is one.
@@ -43,16 +48,22 @@ type Saved = (Option<Checkpoint>, Option<Instant>);
 
 impl Checkpoints {
     fn new(keeper: Keeper, saved: Option<Checkpoint>, leads_until: Option<Instant>) -> Self {
-        let complaints = Throttle::default();
-        Self { keeper, saved, leads_until, saving: None, has_failed: false, complaints }
+        let (runtime, complaints) = (Handle::current(), Throttle::default());
+        Self { runtime, keeper, saved, leads_until, saving: None, has_failed: false, complaints }
     }
 
     pub async fn open(settings: &StateSettings, mode: Mode) -> Result<Self, Error> {
+        let locked = Self::lock(settings, mode)?;
+        Ok(Self { saved: state::read(settings).await?, ..locked })
+    }
+
+    /// It keeps other processes from the file, and does not read it.
+    pub fn lock(settings: &StateSettings, mode: Mode) -> Result<Self, Error> {
         let keeper = match mode {
             Mode::Real => Keeper::File(StateFile::lock(&settings.file)?.into()),
             Mode::Dry { .. } | Mode::Shadow => Keeper::Nowhere,
         };
-        Ok(Self::new(keeper, state::read(settings).await?, None))
+        Ok(Self::new(keeper, None, None))
     }
 
     pub fn in_table(
@@ -97,7 +108,7 @@ impl Checkpoints {
             (Keeper::Table { leadership, period, next }, checkpoint) => {
                 let leadership = leadership.clone();
                 *next = Instant::now() + *period;
-                self.saving = Some(tokio::spawn(async move {
+                self.saving = Some(self.runtime.spawn(async move {
                     let until =
                         leadership.lock().await.save(checkpoint.as_ref(), keeps_leading).await?;
                     Ok((checkpoint, Some(until)))
@@ -106,7 +117,7 @@ impl Checkpoints {
             (Keeper::File(file), Some(checkpoint)) if self.saved.as_ref() != Some(&checkpoint) => {
                 let file = file.clone();
                 let save = move || file.save(&checkpoint).map(|()| (Some(checkpoint), None));
-                self.saving = Some(tokio::task::spawn_blocking(save));
+                self.saving = Some(self.runtime.spawn_blocking(save));
             }
             (_, checkpoint) => self.saved = checkpoint,
         }
@@ -124,6 +135,19 @@ impl Checkpoints {
             _ => {}
         }
         Ok(!self.has_failed)
+    }
+
+    /// Keeps the leadership while there is no checkpoint to save. It ends only when that is lost, and
+    /// is safe to cancel.
+    pub async fn hold(&mut self, renewed: impl Fn(Instant)) -> Error {
+        let mut ticks = every(OFFER_EVERY);
+        loop {
+            self.leads_until.into_iter().for_each(&renewed);
+            tokio::select! {
+                _ = ticks.tick() => self.offer(|| None),
+                result = self.saving() => if let Err(deposed) = result { return deposed },
+            }
+        }
     }
 
     /// Also hands the leadership back.

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 
 use super::leader::Leader;
+use super::seat::Seat;
+use super::sweeper::{Ask, Sweeper};
 use crate::base::time::Time;
 use crate::engine::Mode;
 use crate::model::context::Context;
@@ -16,15 +18,40 @@ use crate::rules::Rule;
 use crate::telemetry::{KeyInCache, KeyReport, Maker};
 
 impl Leader {
-    /// All but whether the key is cached is gathered at once. `problems` are those of the verdict.
+    /// `problems` are those of the verdict.
     pub(super) fn report_on(
         &self,
         whole: Bytes,
         problems: &[Problem],
     ) -> impl Future<Output = KeyReport> + use<> {
+        let ask = |seat: &Seat| {
+            let whole = whole.clone();
+            seat.ask(move |reply| Ask::Key(whole, reply))
+        };
+        let (answers, problems) = (Vec::from_iter(self.seats.iter().map(ask)), problems.to_vec());
+        let verdicts = self.config.caches.iter().zip(&self.boards).filter_map(|(cache, board)| {
+            board.lock().verdict_on(&cache.name, whole.strip_prefix(cache.prefix.as_bytes())?)
+        });
+        let mut report = KeyReport {
+            mark: self.store.mark_of(&whole),
+            dry_run: self.mode != Mode::Real,
+            audit: self.is_auditing().then(|| verdicts.collect()),
+            ..KeyReport::default()
+        };
+        async move {
+            join_all(answers).await.into_iter().flatten().for_each(|part| report.add(part));
+            let problems = problems.iter().filter(|problem| bears_on(problem, &report.rules));
+            KeyReport { problems: problems.map(Into::into).collect(), ..report }
+        }
+    }
+}
+
+impl Sweeper {
+    /// This source's part. All but whether the key is cached is gathered at once.
+    pub(super) fn report_on(&self, whole: Bytes) -> impl Future<Output = KeyReport> + use<> {
         let (core, now) = (&self.driver.core, Time::now());
-        let (mut makers, mut caches, mut other_prefixes, mut verdicts, mut to_ask) =
-            (vec![], vec![], vec![], vec![], vec![]);
+        let (mut makers, mut caches, mut other_prefixes, mut to_ask) =
+            (vec![], vec![], vec![], vec![]);
         let trail = self.driver.source.trail.lock();
         for (id, settings) in CacheId::each(&self.config.caches) {
             let Some(key) = whole.strip_prefix(settings.prefix.as_bytes()) else {
@@ -42,26 +69,21 @@ impl Leader {
                 owed: core.schedule.owed_on(id, key, now),
                 recent,
             });
-            verdicts.extend(self.boards[id].lock().verdict_on(&settings.name, key));
             // The port has no login, so it says nothing of keys that are no business of binsweep's.
             let is_made =
                 own.iter().any(|it| it.certain) || !caches[caches.len() - 1].changes.is_empty();
             to_ask.push(is_made.then(|| (id, whole.slice_ref(key))));
             makers.extend(own);
         }
-        let problems = problems.iter().filter(|problem| bears_on(problem, &makers));
         let mut report = KeyReport {
-            mark: core.store.mark_of(&whole),
-            dry_run: self.mode != Mode::Real,
             changes_remembered_seconds: trail
                 .complete_since()
                 .map(|since| now.since(since).as_secs_f64()),
-            audit: self.is_auditing().then_some(verdicts),
-            problems: problems.map(Into::into).collect(),
             rules: makers,
             disabled: core.rules.disabled().into(),
             caches,
             other_prefixes,
+            ..KeyReport::default()
         };
         let workers = self.driver.workers.clone();
         async move {

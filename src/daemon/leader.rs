@@ -1,209 +1,150 @@
-//! What a process does while it leads: it drives the core on the live stream, saves checkpoints, and
-//! repeats `check`'s tests.
+//! What a process does while it leads: it keeps a seat for each source, and does once what is no one
+//! source's business.
 
-use crate::audit::Board;
-use crate::audit::watch::Post;
-use crate::engine::errand::Order;
-use crate::health::Verdict;
-use crate::model::ids::CacheId;
-use crate::model::problem::Kind;
-use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use super::checkpoints::Checkpoints;
 use super::instance::Instance;
 use super::monitor::{self, Findings};
-use super::notices::Notices;
-use super::{Error, auditing, errands, preflight};
-use crate::base::time::Time;
-use crate::config::{Config, rule_targets};
-use crate::engine::{Core, Driver, Event, Mode, Stopped, Tasks, schedule_settings};
-use crate::rules::Rules;
-use crate::schedule::{Checkpoint, Input, Schedule};
-use crate::source::binlog::{Follower, StreamStart};
+use super::seat::{self, Seat};
+use super::sweeper::{Ask, Heed};
+use super::{Error, auditing};
+use crate::audit::Board;
+use crate::audit::watch::Post;
+use crate::config::Config;
+use crate::engine::{Commons, Mode, Stopped, Tasks};
+use crate::health::Verdict;
+use crate::model::ids::CacheId;
 use crate::store::Store;
-use crate::telemetry::Metrics;
 
 pub struct Leader {
+    /// Any source's, for the caches and the audit.
     pub(super) config: Arc<Config>,
     pub(super) mode: Mode,
-    pub(super) driver: Driver,
-    pub(super) checkpoints: Checkpoints,
-    /// What the repeated tests have found.
-    pub(super) source_findings: watch::Receiver<Findings>,
-    pub(super) replica_findings: watch::Receiver<Findings>,
+    pub store: Store,
+    pub(super) seats: Vec<Seat>,
+    /// Until when no other instance can lead, where no source's row says so.
+    pub(super) leads_until: watch::Receiver<Option<Instant>>,
     pub(super) cache_findings: watch::Receiver<Findings>,
     /// What the audit has found, by cache.
     pub(super) boards: Vec<Arc<Mutex<Board>>>,
-    is_any_down: watch::Sender<bool>,
-    refused_logins: watch::Receiver<Findings>,
-    /// What commands have asked for.
-    orders: mpsc::Receiver<Order>,
-    /// The subjects of what does not work, for the checkpoint.
-    failing: BTreeSet<String>,
-    /// The stream and those tests. Only a failure ends one of them.
-    tasks: Tasks<Error>,
-    metrics: Arc<Metrics>,
-    notices: Notices,
+    /// What keeps the seats, and then what keeps the leadership. They stop in that order.
+    work: [Stoppable; 2],
+    tasks: Tasks<std::convert::Infallible>,
+}
+
+/// Tasks that end only with a failure, or when they are told to.
+#[derive(Default)]
+struct Stoppable {
+    tasks: JoinSet<Result<(), Error>>,
+    is_stopping: watch::Sender<bool>,
 }
 
 impl Leader {
-    pub fn start(instance: &Instance, checkpoints: Checkpoints) -> Self {
-        let Instance { config, mode, metrics, rules, .. } = instance;
-        let settings = schedule_settings(config);
-        let schedule = Schedule::new(settings, checkpoints.saved().cloned(), Time::now());
-        let store = Store::new(config.store.memory);
-        checkpoints.leads_until.iter().for_each(|&until| store.set_sure_until(until));
-        let core = Core::new(schedule, store, config.prefixes());
-        let mut driver = Driver::start(core, config.clone(), rules.clone(), *mode, metrics.clone());
-        if let (Some(broker), Mode::Real) = (&config.rabbitmq, mode) {
-            driver.connect_broker(broker, metrics);
-        }
+    /// `held` is the leadership. With `[source]`, it is also that source's checkpoint.
+    pub fn start(instance: &Instance, held: Checkpoints) -> Self {
+        let (Instance { deployment, sources, .. }, mode) = (instance, instance.mode);
+        let config = deployment.any().clone();
+        let commons = Commons::new(sources.len(), &config.caches, deployment.store.memory);
+        instance.filters.borrow().tell(&commons.store);
 
-        let mut tasks = Tasks::default();
-        tasks.spawn(stream(&driver, config.clone(), *mode, checkpoints.saved()));
-        let (found, source_findings) = watch::channel(None);
-        tasks.keep(
-            "the source's check",
-            monitor::source(config.source.clone(), rules.clone(), found),
-        );
-        let (found, replica_findings) = watch::channel(None);
-        tasks.keep("the replicas' check", monitor::replicas(config.source.clone(), found));
-        let ((found, cache_findings), (order, orders)) = (watch::channel(None), mpsc::channel(1));
-        let (is_any_down, (refused, refused_logins)) =
-            (watch::Sender::new(false), watch::channel(None));
+        let [mut seats_work, mut lease_work] = <[Stoppable; 2]>::default();
+        let (renewed, leads_until) = watch::channel(None);
+        let mut held = Some(held);
+        if let Some(held) = held.take_if(|_| deployment.has_named_sources()) {
+            let stop = lease_work.is_stopping.subscribe();
+            lease_work.tasks.spawn(keep_leadership(held, commons.store.clone(), renewed, stop));
+        }
+        let seats = sources.iter().enumerate().map(|(index, source)| {
+            let stop = seats_work.is_stopping.subscribe();
+            let (seat, keeper) = seat::new(instance, source, commons.for_source(index), stop);
+            seats_work.tasks.spawn(keeper.run(held.take()));
+            seat
+        });
+        let seats = seats.collect();
+
+        let (mut tasks, (found, cache_findings)) = (Tasks::default(), watch::channel(None));
         let boards = Vec::from_iter(config.caches.iter().map(|_| Arc::default()));
-        if *mode == Mode::Real {
-            let posts = CacheId::each(&driver.workers.caches).map(|(cache, worker)| Post {
+        if mode == Mode::Real {
+            let posts = CacheId::each(&*commons.caches).map(|(cache, commons)| Post {
                 config: config.clone(),
                 cache,
-                rules: rules.clone(),
+                sources: instance.audited.clone(),
                 board: Arc::clone(&boards[cache]),
-                watchlist: worker.watchlist.clone(),
-                voider: driver.core.voiders[cache].clone(),
+                watchlist: commons.watchlist.clone(),
+                voider: commons.voider.clone(),
             });
             tasks.keep("the audit", auditing::start(posts.collect(), config.audit));
-            tasks.keep(
-                "the logins' check",
-                monitor::logins(config.clone(), is_any_down.subscribe(), refused),
-            );
             tasks.keep("the caches' check", monitor::caches(config.clone(), found));
-            tasks.keep("the errands' desk", errands::serve(config.clone(), order));
         }
-
-        let mut leader = Self {
-            config: config.clone(),
-            mode: *mode,
-            driver,
-            checkpoints,
-            source_findings,
-            replica_findings,
-            cache_findings,
-            boards,
-            is_any_down,
-            refused_logins,
-            orders,
-            failing: BTreeSet::new(),
-            tasks,
-            metrics: metrics.clone(),
-            notices: Notices::new(config.clone(), metrics.clone()),
-        };
-        // Until the first test of the replicas has said otherwise.
-        leader.step(Event::Input(Input::Unlisted(true)));
-        leader
+        let (store, work) = (commons.store, [seats_work, lease_work]);
+        Self { config, mode, store, seats, leads_until, cache_findings, boards, work, tasks }
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.driver.core.server.is_some() && self.checkpoints.saved().is_some()
+    /// No source's changes could be skipped by a restart, and one has been read. It answers only if
+    /// every sweeper's loop is turning.
+    pub async fn is_ready(&self) -> bool {
+        let all = join_all(self.seats.iter().map(|seat| seat.ask(Ask::Readiness))).await;
+        all.iter().all(|it| it.is_some_and(|it| it.is_saved))
+            && all.iter().flatten().any(|it| it.has_connected)
     }
 
-    pub fn heed(&mut self, verdict: &Verdict) {
-        // Late deletes are sent while the verdict warns of an unlisted replica.
-        if self.replica_findings.borrow().is_some() {
-            let is_warned = verdict.problems.iter().any(|it| it.kind == Kind::ReplicaUnlisted);
-            self.step(Event::Input(Input::Unlisted(is_warned)));
+    pub fn heed(&self, verdict: &Verdict) {
+        for seat in &self.seats {
+            seat.tell(Ask::Heed(Heed::of(verdict, seat.config.name.as_ref())));
         }
-        let mut problems = verdict.problems.iter().chain(&verdict.dismissed);
-        let broken = problems
-            .clone()
-            .filter(|it| matches!(it.kind, Kind::RuleBroken | Kind::RuleOutdated))
-            .map(|it| &it.subject);
-        let refused = self.refused_logins.borrow();
-        self.failing =
-            broken.chain(refused.iter().flatten().map(|it| &it.subject)).cloned().collect();
-        self.is_any_down.send_replace(problems.any(|it| {
-            matches!(
-                it.kind,
-                Kind::SourceDown | Kind::ReplicaDown | Kind::CacheDown | Kind::BrokerDown
-            )
-        }));
     }
 
-    /// Waits for one thing to happen, and does what follows from it. It is safe to cancel.
-    pub async fn turn(&mut self) -> Result<(), Error> {
+    /// Waits for what ends the leadership. It is safe to cancel.
+    pub async fn failure(&mut self) -> Error {
+        let [seats, lease] = &mut self.work;
         tokio::select! {
-            event = self.driver.next_event() => self.step(event?),
-            // An errand is lined up with the stream's own work, so it waits for a first position.
-            Some(order) = self.orders.recv(), if self.is_ready() => self.driver.take(order),
-            failure = self.tasks.next() => return Err(failure?),
-            result = self.checkpoints.saving() => {
-                self.metrics.checkpoint_errors.inc_by(u64::from(!result?));
-                let Core { store, schedule, .. } = &mut self.driver.core;
-                self.checkpoints.saved().inspect(|saved| schedule.note_saved(saved));
-                self.checkpoints.leads_until.iter().for_each(|&until| store.set_sure_until(until));
+            Some(Err(error)) = seats.next() => error,
+            Some(Err(error)) = lease.next() => error,
+            Err(stopped) = self.tasks.next() => stopped.into(),
+        }
+    }
+
+    /// Saves each source's checkpoint, and hands the leadership back.
+    pub async fn stop(self) -> Result<(), Error> {
+        drop(self.tasks);
+        let mut result = Ok(());
+        for mut work in self.work {
+            work.is_stopping.send_replace(true);
+            while let Some(ending) = work.next().await {
+                result = result.and(ending);
             }
         }
-        Ok(())
-    }
-
-    fn step(&mut self, event: Event) {
-        let is_tick = matches!(event, Event::Tick);
-        self.notices.hear(self.driver.step(event));
-        let checkpoint = || checkpoint(&self.driver.core.schedule, &self.failing);
-        self.checkpoints.offer_first(checkpoint);
-        if is_tick {
-            self.checkpoints.offer(checkpoint);
-        }
-    }
-
-    pub async fn stop(mut self, is_deposed: bool) -> Result<(), Error> {
-        self.driver.core.stop(Time::now());
-        let last = checkpoint(&self.driver.core.schedule, &self.failing);
-        drop((self.driver, self.tasks));
-        if is_deposed { Ok(()) } else { self.checkpoints.finish(last).await }
+        result
     }
 }
 
-fn checkpoint(schedule: &Schedule, failing: &BTreeSet<String>) -> Option<Checkpoint> {
-    Some(Checkpoint { failing: failing.clone(), ..Checkpoint::of(schedule)? })
+impl Stoppable {
+    async fn next(&mut self) -> Option<Result<(), Error>> {
+        let ending = self.tasks.join_next().await?;
+        Some(ending.unwrap_or_else(|panic| Err(Stopped(panic.to_string()).into())))
+    }
 }
 
-/// Reads the binlog from the checkpoint, or else from its end. It ends only with a failure.
-fn stream(
-    driver: &Driver,
-    config: Arc<Config>,
-    mode: Mode,
-    checkpoint: Option<&Checkpoint>,
-) -> impl Future<Output = Option<Error>> + use<> {
-    let start = checkpoint.map_or(StreamStart::Present, |checkpoint| StreamStart::Checkpoint {
-        bookmark: checkpoint.bookmark.clone(),
-        also_read: checkpoint.also_read.clone(),
-        witness: checkpoint.witness.clone(),
-        rules: Rules::revive(checkpoint.rules.iter(), &rule_targets(&config.caches)),
-    });
-    let (mut source, output) = (driver.source.clone(), driver.stream_sender());
-    // A dry run must not end the stream of a daemon that has the same settings.
-    source.config.server_id.take_if(|_| mode != Mode::Real);
-    async move {
-        if matches!(start, StreamStart::Present)
-            && let Err(refusal) = preflight::require(&config, &source.rules).await
-        {
-            return Some(refusal);
-        }
-        Follower::new(source, start, output).run().await;
-        Some(Stopped("the stream".into()).into())
+async fn keep_leadership(
+    mut held: Checkpoints,
+    store: Store,
+    renewed: watch::Sender<Option<Instant>>,
+    mut stop: watch::Receiver<bool>,
+) -> Result<(), Error> {
+    let renewed = |until| {
+        store.set_sure_until(until);
+        renewed.send_replace(Some(until));
+    };
+    tokio::select! {
+        deposed = held.hold(renewed) => return Err(deposed),
+        () = seat::stopped(&mut stop) => {}
     }
+    held.finish(None).await
 }

@@ -1,11 +1,14 @@
 //! The long-running process: its ports, its leadership, its reloads and its verdict.
 //!
-//! All of it shares one thread, which spares a change every hop between threads. The store and the
-//! audit each have their own, so that they cannot delay a delete. A task that dies ends the process.
+//! The main thread has the `instance`, and while that leads, the `leader` and a `seat` for each source.
+//! A seat gets hold of its source's checkpoint, and runs a `sweeper` on a thread of its own. A change
+//! goes from the binlog to the cache on that one thread, and no source waits for another. The store and
+//! the audit have a thread each too. A task that dies ends the process.
 
 mod admission;
 mod auditing;
 mod checkpoints;
+mod contender;
 mod errands;
 mod explain;
 mod instance;
@@ -14,19 +17,21 @@ mod monitor;
 mod notices;
 mod preflight;
 mod reload;
+mod seat;
 mod servers;
 mod standby;
 mod status;
+mod sweeper;
 
 use std::net::SocketAddr;
 
 use tracing::{info, warn};
 
 use self::checkpoints::Checkpoints;
+use self::contender::Contender;
 use self::instance::{Event, Instance};
 use self::leader::Leader;
-use self::standby::Standby;
-use crate::config::Config;
+use crate::config::Deployment;
 use crate::engine::{Mode, Stopped};
 use crate::state;
 
@@ -46,19 +51,32 @@ pub enum Error {
     Io(#[from] std::io::Error),
 }
 
+impl Error {
+    fn is_deposed(&self) -> bool {
+        matches!(self, Self::State(state::Error::Deposed))
+    }
+}
+
 /// Runs until SIGTERM or SIGINT. Work that is not settled by then is read from the binlog again.
-pub async fn run(config: Config, mode: Mode) -> Result<(), Error> {
-    match config.state.table.clone().filter(|_| mode == Mode::Real) {
+pub async fn run(deployment: Deployment, mode: Mode) -> Result<(), Error> {
+    // With `[source]`, the leadership and the checkpoint are in one place.
+    let has_checkpoint = !deployment.has_named_sources();
+    let state = deployment.state.of_group(deployment.group.as_deref());
+    match state.table.clone().filter(|_| mode == Mode::Real) {
         None => {
-            let checkpoints = Checkpoints::open(&config.state, mode).await?;
-            lead(&mut Instance::start(config, mode)?, checkpoints).await?
+            let held = match has_checkpoint {
+                true => Checkpoints::open(&state, mode).await?,
+                false => Checkpoints::lock(&state, mode)?,
+            };
+            lead(&mut Instance::start(deployment, mode)?, held).await?
         }
         Some(table) => {
-            let mut standby = Standby::new(table, &config.state.file)?;
-            let mut instance = Instance::start(config, mode)?;
-            while let Some(checkpoints) = standby.wait_to_lead(&mut instance).await? {
-                match lead(&mut instance, checkpoints).await {
-                    Err(Error::State(deposed @ state::Error::Deposed)) => warn!("{deposed}"),
+            let address = table.advertise.clone();
+            let mut row = Contender::new(table, has_checkpoint.then_some(&state.file))?;
+            let mut instance = Instance::start(deployment, mode)?;
+            while let Some(held) = standby::wait_to_lead(&mut instance, &mut row, &address).await? {
+                match lead(&mut instance, held).await {
+                    Err(error) if error.is_deposed() => warn!("{}", state::Error::Deposed),
                     result => {
                         result?;
                         break;
@@ -71,21 +89,19 @@ pub async fn run(config: Config, mode: Mode) -> Result<(), Error> {
     Ok(())
 }
 
-/// Reads the binlog until the process is told to stop, or until another instance leads.
-async fn lead(instance: &mut Instance, checkpoints: Checkpoints) -> Result<(), Error> {
-    let mut leader = Leader::start(instance, checkpoints);
-    instance.serve(leader.driver.core.store.clone(), None);
+/// Follows the sources until the process is told to stop, or until another instance leads.
+async fn lead(instance: &mut Instance, held: Checkpoints) -> Result<(), Error> {
+    let mut leader = Leader::start(instance, held);
+    instance.serve(leader.store.clone(), None);
     let result = loop {
         tokio::select! {
-            result = leader.turn() => if result.is_err() { break result },
+            error = leader.failure() => break Err(error),
             event = instance.next_event() => match event {
-                Event::Question(question) => instance.answer(question, Some(&mut leader)),
-                Event::Review => instance.review(Some(&mut leader)),
+                Event::Question(question) => instance.answer(question, Some(&leader)).await,
+                Event::Review => instance.review(Some(&leader)).await,
                 Event::Stop(result) => break result,
             },
         }
     };
-    instance.is_ready |= leader.is_ready();
-    let is_deposed = matches!(result, Err(Error::State(state::Error::Deposed)));
-    result.and(leader.stop(is_deposed).await)
+    result.and(leader.stop().await)
 }

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::model::problem::{Dismissals, Finding};
 use crate::rules::Rules;
 use crate::source::SourceSettings;
-use crate::state::Sidecar;
+use crate::state::{Sidecar, StateSettings};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// Enough to see in one round that a balancer takes two or three servers in turn.
@@ -87,10 +87,10 @@ pub async fn logins(
 }
 
 pub fn dismissals(
-    config: &Config,
+    state: &StateSettings,
     to: watch::Sender<Dismissals>,
 ) -> impl Future<Output = ()> + use<> {
-    let (mut store, mut complaints) = (Sidecar::new(&config.state), Throttle::default());
+    let (mut store, mut complaints) = (Sidecar::new(state), Throttle::default());
     async move {
         let mut rounds = every(READ_DISMISSALS_EVERY);
         loop {

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
 use super::Error;
-use crate::config::Config;
+use crate::config::Deployment;
 use crate::engine::Mode;
 use crate::store::{self, Credentials, Limits, Route};
 use crate::telemetry::Metrics;
@@ -31,12 +31,12 @@ fn bind(setting: &'static str, address: SocketAddr) -> Result<TcpListener, Error
 }
 
 pub fn http(
-    config: &Config,
+    deployment: &Deployment,
     mode: Mode,
     questions: mpsc::Sender<Question>,
     metrics: Arc<Metrics>,
 ) -> Result<Option<impl Future + use<>>, Error> {
-    match bind("http.listen", config.http.listen) {
+    match bind("http.listen", deployment.http.listen) {
         Ok(listener) => Ok(Some(http::serve(listener, questions, metrics))),
         Err(error) if mode == Mode::Real => Err(error),
         Err(_) => {
@@ -50,11 +50,11 @@ pub fn http(
 
 /// Starts the store's thread. The future ends if that does.
 pub fn store(
-    config: &Config,
+    deployment: &Deployment,
     routes: watch::Receiver<Route>,
 ) -> Result<impl Future + use<>, Error> {
-    let listener = bind("store.listen", config.store.listen)?.into_std()?;
-    let credentials = config.store.login.clone().map(|(username, password)| Credentials {
+    let listener = bind("store.listen", deployment.store.listen)?.into_std()?;
+    let credentials = deployment.store.login.clone().map(|(username, password)| Credentials {
         username,
         password: Arc::new(move || password.read()),
     });

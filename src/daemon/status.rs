@@ -1,18 +1,22 @@
-//! Puts the leader's state together for the HTTP endpoints and the gauges.
+//! Puts the state of the leader and its sweepers together for the HTTP endpoints and the gauges.
 
-use crate::check::caches;
-use crate::model::ids::CacheId;
 use std::time::Instant;
 
+use futures_util::future::join_all;
+
 use super::leader::Leader;
+use super::seat::Seat;
+use super::sweeper::{Ask, Sweeper};
 use crate::base::time::Time;
+use crate::check::caches;
 use crate::engine::{Mode, StreamState};
 use crate::health::status::{
-    BrokerStatus, CacheStatus, CheckpointStatus, Leading, OwedStatus, ReplicaStatus, SourceStatus,
-    StoreStatus,
+    BrokerStatus, CacheStatus, CheckpointStatus, Following, Leading, OwedStatus, ReplicaStatus,
+    SourceStatus, StoreStatus,
 };
+use crate::model::ids::CacheId;
 use crate::model::position::Position;
-use crate::model::problem::{Finding, Kind, Problem};
+use crate::model::problem::{Dismissals, Finding, Kind, Problem};
 use crate::schedule::{CacheReport, Report};
 
 impl Leader {
@@ -20,7 +24,42 @@ impl Leader {
         self.config.audit.is_some() && self.mode == Mode::Real
     }
 
-    pub(super) fn status(&self) -> Leading {
+    pub(super) async fn status(&self, dismissals: &Dismissals) -> Leading {
+        let sources = join_all(self.seats.iter().map(|seat| seat.status(dismissals))).await;
+        let own_lease = self.leads_until.borrow().map(|until| Instant::now() < until);
+        let boards = self.config.caches.iter().map(|it| &it.name).zip(&self.boards);
+        let mut findings = self.cache_findings.borrow().clone().unwrap_or_default();
+        findings.extend(boards.clone().flat_map(|(cache, board)| board.lock().findings(cache)));
+        Leading {
+            lease_held: sources.iter().filter_map(|it| it.lease_held).chain(own_lease).min(),
+            sources,
+            store: StoreStatus { marks: self.store.marks(), unsure: self.store.is_unsure() },
+            audit: (self.is_auditing())
+                .then(|| boards.map(|(cache, board)| board.lock().status(cache)).collect()),
+            found: findings.iter().filter_map(|it| Problem::of(it, Time::now())).collect(),
+        }
+    }
+}
+
+impl Seat {
+    async fn status(&self, dismissals: &Dismissals) -> Following {
+        let dismissals = dismissals.for_source(self.config.name.as_deref());
+        let following = self.ask(|reply| Ask::Status(dismissals, reply)).await;
+        following.unwrap_or_else(|| {
+            let (address, error) = (self.config.source.endpoint.to_string(), self.hindrance());
+            let source = SourceStatus { address, error, ..SourceStatus::default() };
+            Following {
+                name: self.config.name.clone(),
+                source,
+                is_unsure: true,
+                ..Following::default()
+            }
+        })
+    }
+}
+
+impl Sweeper {
+    pub(super) fn status(&self) -> Following {
         let (now, config, core) = (Time::now(), &self.config, &self.driver.core);
         let (report, sighting) =
             (Report::of(&core.schedule, now), self.driver.source.sightings.borrow());
@@ -49,7 +88,9 @@ impl Leader {
                     gate_wait_seconds: report.wait.as_secs_f64(),
                 }
             });
-        Leading {
+        Following {
+            name: config.name.clone(),
+            is_unsure: core.store.is_source_unsure(),
             lease_held: self.checkpoints.leads_until.map(|until| Instant::now() < until),
             source: SourceStatus {
                 address: config.source.endpoint.to_string(),
@@ -82,24 +123,14 @@ impl Leader {
                 backlog: backlog.waiting,
                 dead_letters: backlog.dead,
             }),
-            store: StoreStatus { marks: core.store.marks(), unsure: core.store.is_unsure() },
             blooms: core.filters.status(),
-            audit: self.is_auditing().then(|| {
-                config
-                    .caches
-                    .iter()
-                    .zip(&self.boards)
-                    .map(|(it, board)| board.lock().status(&it.name))
-                    .collect()
-            }),
             delay: config.second_delete.delay,
             found,
         }
     }
 
     fn found(&self, report: &Report, now: Time) -> Vec<Problem> {
-        let checks = [&self.source_findings, &self.replica_findings, &self.cache_findings]
-            .map(|it| it.borrow());
+        let checks = [&self.source_findings, &self.replica_findings].map(|it| it.borrow());
         let of_caches: Vec<_> = CacheId::each(&report.caches)
             .flat_map(|(id, cache)| self.found_of(id, cache))
             .collect();
@@ -113,7 +144,6 @@ impl Leader {
     fn found_of(&self, id: CacheId, cache: &CacheReport) -> Vec<Finding> {
         let (name, rules) = (&self.config.caches[id].name, self.driver.source.rules.borrow());
         let mut findings = caches::tags(&rules, id, name, cache.may_evict, cache.has_lost_a_shard);
-        findings.extend(self.boards[id].lock().findings(name));
         if self.driver.workers.caches[id].watch.sight().is_doubtful {
             findings.push(caches::sentinels_away(&format!("cache {name}")));
         }

@@ -68,11 +68,10 @@ pub struct News {
 }
 
 impl Core {
-    /// The store must be new, and so unsure.
-    pub fn new(schedule: Schedule, store: Store, prefixes: Vec<String>) -> Self {
+    /// What an earlier core of this source has left in the store is dropped, so the store is unsure.
+    pub fn new(schedule: Schedule, store: Store, voiders: Vec<Arc<Voider>>) -> Self {
+        store.forget_source();
         let (filters, stream) = (Filters::new(store.clone()), StreamState::Starting);
-        let voiders =
-            prefixes.into_iter().map(|it| Voider::new(store.clone(), it).into()).collect();
         store.set_voiding(true);
         Self {
             schedule,
@@ -128,7 +127,7 @@ impl Core {
         now: Time,
     ) -> Option<Input> {
         match event {
-            StreamEvent::Connected { end, new_history, rules } => {
+            StreamEvent::Connected { end, new_history, rules, offset } => {
                 effects.builds = self.filters.follow(&rules, new_history);
                 (self.stream, self.server) = (StreamState::Connected, Some(end.server.clone()));
                 self.rules = rules;
@@ -140,6 +139,7 @@ impl Core {
                         .collect(),
                     disabled: self.rules.disabled().into(),
                     written_at: self.rules.file_written_at,
+                    offset,
                 };
                 Some(Input::Connected { end, new_history, rules })
             }

@@ -15,7 +15,7 @@ use super::filters::BuildChange;
 use super::polls::{self, Interest};
 use super::workers::Workers;
 use super::workers::filter::Builder;
-use super::{Core, Event, Mode, News, Stopped, Tasks};
+use super::{Commons, Core, Event, Mode, News, Stopped, Tasks};
 use crate::base::time::{Time, every};
 use crate::broker::{Backlog, BrokerSettings, Consumer, Owner, Publisher};
 use crate::cache::StampFormat;
@@ -31,7 +31,6 @@ use crate::source::client::Skew;
 use crate::source::client::watch::Sighting;
 use crate::source::sifter::Sifter;
 use crate::state::stored::{decode_stamp, encode_stamp};
-use crate::store::Store;
 use crate::telemetry::Metrics;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -48,6 +47,8 @@ pub struct Driver {
     /// The audit is told of nothing as settled that is later than this.
     pub settled_limit: Arc<Mutex<Option<Time>>>,
     config: Arc<Config>,
+    /// The source's place among those of the process.
+    index: usize,
     mode: Mode,
     tasks: Tasks<Input>,
     /// The driver keeps a sender of each channel. So none ever closes, and only a message or a
@@ -74,12 +75,14 @@ pub struct BrokerLink {
 impl Driver {
     /// Starts to poll the source's servers and, unless this is a dry run, the caches.
     pub fn start(
-        core: Core,
+        schedule: Schedule,
+        commons: &Commons,
         config: Arc<Config>,
         rules: watch::Receiver<Rules>,
         mode: Mode,
         metrics: Arc<Metrics>,
     ) -> Self {
+        let core = Core::new(schedule, commons.store.clone(), commons.voiders());
         let ((sight, sightings), has_room) = (watch::channel(None), watch::Sender::new(true));
         let source = StreamInputs {
             keeps_events_apart: matches!(mode, Mode::Dry { .. }),
@@ -87,10 +90,8 @@ impl Driver {
         };
         let (interest, inputs) =
             (watch::Sender::new(Interest::default()), mpsc::unbounded_channel());
-        let (workers, mut tasks) = (Workers::new(&config, mode, metrics), Tasks::default());
-        for (worker, voider) in workers.caches.iter().zip(&core.voiders) {
-            worker.cache.void_with(voider);
-        }
+        let (workers, mut tasks) =
+            (Workers::new(&config, commons, mode, metrics), Tasks::default());
 
         let poll = polls::primary(source.clone(), sight, interest.subscribe(), inputs.0.clone());
         tasks.keep("the primary's poll", poll);
@@ -116,6 +117,7 @@ impl Driver {
             broker: None,
             settled_limit: Arc::default(),
             config,
+            index: commons.index,
             mode,
             tasks,
             stream: mpsc::channel(READ_AHEAD),
@@ -133,17 +135,16 @@ impl Driver {
     /// For a command that runs a core of its own. That core has no checkpoint and no readers, its
     /// rules never change, and its purges do not rest.
     pub fn for_command(
+        commons: &Commons,
         config: Arc<Config>,
         mut settings: Settings,
         rules: Rules,
         mode: Mode,
     ) -> Self {
         settings.caches.iter_mut().for_each(|cache| cache.purge_interval = Duration::ZERO);
-        // No reader asks this store, so it needs no room for marks.
-        let core =
-            Core::new(Schedule::new(settings, None, Time::now()), Store::new(0), config.prefixes());
+        let schedule = Schedule::new(settings, None, Time::now());
         let metrics = Arc::new(Metrics::new(&config));
-        Self::start(core, config, watch::channel(rules).1, mode, metrics)
+        Self::start(schedule, commons, config, watch::channel(rules).1, mode, metrics)
     }
 
     /// Where the live stream must send its events.
@@ -220,7 +221,7 @@ impl Driver {
         publish(&self.has_room_to_replay, schedule.has_room_to_replay());
         for (id, cache) in CacheId::each(&self.workers.caches).filter(|_| is_tick) {
             let own = || schedule.frontier(id).filter(|_| !schedule.is_unsure())?.time();
-            cache.watchlist.settle(|| {
+            cache.watchlist.settle(self.index, || {
                 own().map(|own| self.settled_limit.lock().map_or(own, |it| it.min(own)))
             });
         }

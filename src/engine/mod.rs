@@ -3,6 +3,7 @@
 //! The daemon, `binsweep replay`, `binsweep purge`, `binsweep audit` and the simulation all run the
 //! same `Core`. All but the last put the same `Driver` around it.
 
+mod commons;
 mod core;
 mod driver;
 pub mod errand;
@@ -17,6 +18,7 @@ mod simulation;
 mod tasks;
 pub mod workers;
 
+pub use self::commons::Commons;
 pub use self::core::{Core, Event, News, StreamState};
 pub use self::driver::{Driver, schedule_settings};
 pub use self::tasks::{Stopped, Tasks};

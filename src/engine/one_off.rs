@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::errand::{Job, Order};
-use super::{Driver, Event, Mode, Stopped, schedule_settings};
+use super::{Commons, Driver, Event, Mode, Stopped, schedule_settings};
 use crate::config::Config;
 use crate::model::work::Batch;
 use crate::rules::Rules;
@@ -17,13 +17,14 @@ use crate::state::stored::errands::Progress;
 
 /// `show` is called a few times a second.
 pub async fn run(
+    commons: &Commons,
     config: Arc<Config>,
     rules: Rules,
     job: Job,
     mut show: impl FnMut(&Progress),
 ) -> Result<Progress, Stopped> {
     let settings = Settings { is_for_one_errand: true, ..schedule_settings(&config) };
-    let mut driver = Driver::for_command(config, settings, rules, Mode::Real);
+    let mut driver = Driver::for_command(commons, config, settings, rules, Mode::Real);
     let (watchers, mut progress) = watch::channel(Progress::default());
     driver.take(Order { job, is_done: false, watchers });
     loop {
@@ -46,11 +47,12 @@ pub async fn run(
 /// With no live stream, the errand's own must tell the core where the source stands.
 fn as_live(event: &Event) -> Option<StreamEvent> {
     match event {
-        Event::Errand(StreamEvent::Connected { end, new_history, rules }) => {
+        Event::Errand(StreamEvent::Connected { end, new_history, rules, offset }) => {
             Some(StreamEvent::Connected {
                 end: end.clone(),
                 new_history: *new_history,
                 rules: rules.clone(),
+                offset: *offset,
             })
         }
         Event::Errand(StreamEvent::Batch(batch)) => {

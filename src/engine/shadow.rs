@@ -6,11 +6,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Core, Driver, Event, Mode, StreamState, Tasks, schedule_settings};
-use crate::audit::Watchlist;
+use super::{Commons, Core, Driver, Event, Mode, StreamState, Tasks, schedule_settings};
 use crate::base::time::Time;
 use crate::config::Config;
-use crate::model::ids::CacheId;
 use crate::source::binlog::{Follower, StreamEvent, StreamStart};
 
 /// A stream that has not connected by then never will.
@@ -25,10 +23,10 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    pub fn start(config: Arc<Config>) -> Self {
+    pub fn start(commons: &Commons, config: Arc<Config>) -> Self {
         let (settings, rules) =
             (schedule_settings(&config), config.rules.for_caches().cloned().collect());
-        let driver = Driver::for_command(config, settings, rules, Mode::Shadow);
+        let driver = Driver::for_command(commons, config, settings, rules, Mode::Shadow);
         let (mut source, mut stream) = (driver.source.clone(), Tasks::default());
         // The daemon's own id would end the daemon's stream.
         source.config.server_id = None;
@@ -42,10 +40,6 @@ impl Shadow {
             started: Time::now(),
             _stream: stream,
         }
-    }
-
-    pub fn watchlist(&self, cache: CacheId) -> Arc<Watchlist> {
-        self.driver.workers.caches[cache].watchlist.clone()
     }
 
     /// It ends only with a failure, and is safe to cancel.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::status::{CacheStatus, Leading, Role, Status};
+use super::status::{CacheStatus, Following, Leading, Role, Status};
 use crate::base::time::Time;
 use crate::model::problem::{Kind, Problem};
 
@@ -11,6 +11,7 @@ pub const LATE: Duration = Duration::from_secs(5);
 /// The same for a purge and for a second delete, on top of `second_delete.delay`.
 const PURGE_LATE: Duration = Duration::from_secs(15);
 const SECOND_LATE: Duration = Duration::from_secs(60);
+const STATE_FIX: &str = "make the state file or table writable; the log has the cause";
 
 /// All that is wrong `now`, whether or not it is brief or dismissed.
 pub fn assess(status: &Status, now: Time) -> Vec<Problem> {
@@ -37,11 +38,8 @@ pub fn assess(status: &Status, now: Time) -> Vec<Problem> {
         ),
         Role::Leader(leading) => {
             list.problems.extend_from_slice(&leading.found);
-            list.source(leading);
-            list.state(leading);
-            list.replicas(leading);
-            list.broker(leading);
-            leading.caches.iter().for_each(|cache| list.cache(cache, leading));
+            list.leadership(leading);
+            leading.sources.iter().for_each(|source| list.following(source));
         }
     }
     list.problems
@@ -55,10 +53,45 @@ struct List {
 impl List {
     fn add(&mut self, kind: Kind, subject: &str, message: impl Into<String>, fix: &str) {
         let (subject, message, fix) = (subject.into(), message.into(), fix.into());
-        self.problems.push(Problem { kind, subject, message, fix, since: self.now });
+        self.problems.push(Problem {
+            kind,
+            subject,
+            message,
+            fix,
+            since: self.now,
+            sources: Vec::new(),
+        });
     }
 
-    fn source(&mut self, Leading { source, .. }: &Leading) {
+    fn leadership(&mut self, leading: &Leading) {
+        if leading.lease_held == Some(false) {
+            self.add(Kind::LeaseNotHeld, "leadership", "it cannot be renewed", STATE_FIX);
+        }
+        if leading.store.unsure {
+            self.add(
+                Kind::StoreUnsure,
+                "store",
+                "every key reads as marked, so every cache miss goes to the primary",
+                "let the daemon catch up; if it has, raise store.memory",
+            );
+            let causes = leading.sources.iter().filter(|source| source.is_unsure);
+            let causes = Vec::from_iter(causes.filter_map(|source| source.name.clone()));
+            self.problems.last_mut().into_iter().for_each(|it| it.sources.clone_from(&causes));
+        }
+    }
+
+    fn following(&mut self, following: &Following) {
+        let first = self.problems.len();
+        self.problems.extend_from_slice(&following.found);
+        self.source(following);
+        self.state(following);
+        self.replicas(following);
+        self.broker(following);
+        following.caches.iter().for_each(|cache| self.cache(cache, following));
+        self.problems[first..].iter_mut().for_each(|it| it.sources.extend(following.name.clone()));
+    }
+
+    fn source(&mut self, Following { source, .. }: &Following) {
         let subject = format!("source {}", source.address);
         if !source.up {
             let cause = source.error.as_deref().unwrap_or("it is not connected");
@@ -76,17 +109,16 @@ impl List {
         }
     }
 
-    fn state(&mut self, leading: &Leading) {
-        const FIX: &str = "make the state file or table writable; the log has the cause";
-        let checkpoint = &leading.checkpoint;
-        if leading.source.up && checkpoint.position.is_none() {
+    fn state(&mut self, following: &Following) {
+        let checkpoint = &following.checkpoint;
+        if following.source.up && checkpoint.position.is_none() {
             let message = "no position is saved yet, so a restart would skip changes";
-            self.add(Kind::NoCheckpoint, "checkpoint", message, FIX);
+            self.add(Kind::NoCheckpoint, "checkpoint", message, STATE_FIX);
         } else if checkpoint.is_failing {
             let message = "it cannot be saved, so a restart would begin from an older position";
-            self.add(Kind::CheckpointNotSaved, "checkpoint", message, FIX);
+            self.add(Kind::CheckpointNotSaved, "checkpoint", message, STATE_FIX);
         }
-        if leading
+        if following
             .source
             .retention_seconds
             .is_some_and(|it| checkpoint.age_seconds > it as f64 / 2.0)
@@ -98,21 +130,10 @@ impl List {
                 "keep the binlogs for longer, and end what holds the checkpoint back",
             );
         }
-        if leading.lease_held == Some(false) {
-            self.add(Kind::LeaseNotHeld, "leadership", "it cannot be renewed", FIX);
-        }
-        if leading.store.unsure {
-            self.add(
-                Kind::StoreUnsure,
-                "store",
-                "every key reads as marked, so every cache miss goes to the primary",
-                "let the daemon catch up; if it has, raise store.memory",
-            );
-        }
     }
 
-    fn replicas(&mut self, leading: &Leading) {
-        for replica in &leading.replicas {
+    fn replicas(&mut self, following: &Following) {
+        for replica in &following.replicas {
             let subject = format!("replica {}", replica.address);
             if replica.left_out {
                 self.add(
@@ -130,8 +151,8 @@ impl List {
         }
     }
 
-    fn broker(&mut self, leading: &Leading) {
-        let Some(broker) = &leading.broker else { return };
+    fn broker(&mut self, following: &Following) {
+        let Some(broker) = &following.broker else { return };
         let subject = format!("broker {}", broker.address);
         if !broker.up {
             let message = "it takes no messages, so failed deletes must wait in memory";
@@ -144,11 +165,11 @@ impl List {
         }
     }
 
-    fn cache(&mut self, cache: &CacheStatus, leading: &Leading) {
+    fn cache(&mut self, cache: &CacheStatus, following: &Following) {
         const REPAIR: &str = "see what `binsweep check` and the log say of it";
         let subject = format!("cache {}", cache.name);
         let is_over =
-            |seconds: f64, limit: Duration| seconds > (leading.delay + limit).as_secs_f64();
+            |seconds: f64, limit: Duration| seconds > (following.delay + limit).as_secs_f64();
         if !cache.up {
             self.add(Kind::CacheDown, &subject, "it does not take deletes", REPAIR);
         }
@@ -158,7 +179,7 @@ impl List {
             let message = format!("a change has waited {first:.0} s for its delete");
             let fix = "end any other problem first; if there is none, see docs/runbook.md";
             self.add(Kind::DeletesLate, &subject, message, fix);
-            if leading.owed.paused {
+            if following.owed.paused {
                 let message = "owed work has filled limits.memory, so reading is paused";
                 let fix = "repair the cache or the replica that holds the work";
                 self.add(Kind::MemoryFull, "daemon", message, fix);
@@ -185,49 +206,69 @@ impl List {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::health::Verdict;
     use crate::health::status::{BrokerStatus, ReplicaStatus};
     use crate::model::position::{FilePosition, Position};
 
-    fn healthy() -> Leading {
-        let mut leading = Leading { delay: Duration::from_secs(1), ..Leading::default() };
-        leading.source.up = true;
-        leading.checkpoint.position = Some(Position {
+    fn healthy() -> Following {
+        let mut following = Following { delay: Duration::from_secs(1), ..Following::default() };
+        following.source.up = true;
+        following.checkpoint.position = Some(Position {
             history: Default::default(),
             server: "a".into(),
             at: FilePosition::new("log.000001", 4),
             file_created: 1,
             gtids: None,
         });
-        leading.caches.push(CacheStatus { up: true, ..CacheStatus::default() });
-        leading.replicas.push(ReplicaStatus { up: true, ..ReplicaStatus::default() });
-        leading.broker = Some(BrokerStatus { up: true, ..BrokerStatus::default() });
-        leading
+        following.caches.push(CacheStatus { up: true, ..CacheStatus::default() });
+        following.replicas.push(ReplicaStatus { up: true, ..ReplicaStatus::default() });
+        following.broker = Some(BrokerStatus { up: true, ..BrokerStatus::default() });
+        following
     }
 
-    fn kinds(change: fn(&mut Leading)) -> Vec<Kind> {
-        let mut leading = healthy();
-        change(&mut leading);
-        let status = Status::new(Role::Leader(leading.into()));
-        assess(&status, Time(0)).iter().map(|problem| problem.kind).collect()
+    fn kinds(change: fn(&mut Following)) -> Vec<Kind> {
+        let mut following = healthy();
+        change(&mut following);
+        problems(vec![following]).iter().map(|problem| problem.kind).collect()
+    }
+
+    fn problems(sources: Vec<Following>) -> Vec<Problem> {
+        let mut leading = Leading { lease_held: sources[0].lease_held, ..Leading::default() };
+        (leading.store.unsure, leading.sources) = (sources.iter().any(|it| it.is_unsure), sources);
+        let (status, mut verdict) = (Status::new(Role::Leader(leading.into())), Verdict::default());
+        verdict.review(assess(&status, Time(0)), &Default::default(), Time(60_000_000));
+        verdict.problems
+    }
+
+    #[test]
+    fn a_problem_is_listed_once_with_the_sources_that_have_it() {
+        let mut sources =
+            ["a", "b", "c"].map(|it| Following { name: Some(it.into()), ..healthy() });
+        (sources[0].caches[0].up, sources[2].caches[0].up) = (false, false);
+        (sources[1].source.up, sources[1].is_unsure) = (false, true);
+        let found = problems(sources.into());
+        let found = Vec::from_iter(found.iter().map(|it| (it.kind, it.sources.join(" "))));
+        let wanted = [(Kind::SourceDown, "b"), (Kind::CacheDown, "a c"), (Kind::StoreUnsure, "b")];
+        assert_eq!(found, wanted.map(|(kind, sources)| (kind, sources.to_owned())));
     }
 
     #[test]
     fn work_within_its_usual_time_is_no_problem() {
-        let busy = |leading: &mut Leading| {
-            let cache = &mut leading.caches[0];
+        let busy = |following: &mut Following| {
+            let cache = &mut following.caches[0];
             (cache.oldest_first_seconds, cache.oldest_second_seconds) = (4.0, 60.0);
             (cache.owed_purges, cache.oldest_purge_seconds) = (vec!["users".into()], 15.5);
-            (leading.owed.paused, leading.owed.replays) = (true, 1);
-            leading.replicas[0].gate_wait_seconds = 4.0;
+            (following.owed.paused, following.owed.replays) = (true, 1);
+            following.replicas[0].gate_wait_seconds = 4.0;
         };
         assert_eq!(kinds(busy), []);
     }
 
     #[test]
     fn a_long_delay_that_was_asked_for_makes_nothing_late() {
-        let patient = |leading: &mut Leading| {
-            leading.delay = Duration::from_secs(300);
-            let cache = &mut leading.caches[0];
+        let patient = |following: &mut Following| {
+            following.delay = Duration::from_secs(300);
+            let cache = &mut following.caches[0];
             (cache.oldest_second_seconds, cache.oldest_purge_seconds) = (301.0, 300.0);
         };
         assert_eq!(kinds(patient), []);
@@ -235,14 +276,14 @@ mod tests {
 
     #[test]
     fn each_figure_gives_its_own_problem() {
-        type Change = fn(&mut Leading);
+        type Change = fn(&mut Following);
         let cases: [(Change, Kind); 15] = [
             (|it| it.source.up = false, Kind::SourceDown),
             (|it| it.source.gate_wait_seconds = 6.0, Kind::ServerBehind),
             (|it| it.checkpoint.position = None, Kind::NoCheckpoint),
             (|it| it.checkpoint.is_failing = true, Kind::CheckpointNotSaved),
             (|it| it.lease_held = Some(false), Kind::LeaseNotHeld),
-            (|it| it.store.unsure = true, Kind::StoreUnsure),
+            (|it| it.is_unsure = true, Kind::StoreUnsure),
             (|it| it.replicas[0].up = false, Kind::ReplicaDown),
             (|it| it.replicas[0].left_out = true, Kind::ReplicaLeftOut),
             (|it| it.broker.as_mut().unwrap().up = false, Kind::BrokerDown),
@@ -256,12 +297,12 @@ mod tests {
         for (change, kind) in cases {
             assert_eq!(kinds(change), [kind]);
         }
-        let old = |it: &mut Leading| {
+        let old = |it: &mut Following| {
             (it.checkpoint.age_seconds, it.source.retention_seconds) = (1801.0, Some(3600));
         };
         assert_eq!(kinds(old), [Kind::CheckpointNearExpiry]);
         let full =
-            |it: &mut Leading| (it.owed.paused, it.caches[0].oldest_first_seconds) = (true, 6.0);
-        assert_eq!(kinds(full), [Kind::DeletesLate, Kind::MemoryFull]);
+            |it: &mut Following| (it.owed.paused, it.caches[0].oldest_first_seconds) = (true, 6.0);
+        assert_eq!(kinds(full), [Kind::MemoryFull, Kind::DeletesLate]);
     }
 }

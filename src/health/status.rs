@@ -1,14 +1,14 @@
 //! What `/status` says. The gauges are set from the same figures.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::model::position::Position;
 use crate::model::problem::{Problem, shown};
-use crate::rules::Rule;
+use crate::rules::{Rule, Rules};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -54,7 +54,29 @@ pub struct RuleStatus {
 }
 
 impl RuleStatus {
-    pub fn of(rule: &Rule) -> Self {
+    /// A rule that several sources run is listed once, with all of their tables.
+    pub fn of_all(by_source: impl Iterator<Item = Rules>) -> Vec<Self> {
+        let (mut all, mut places, mut seen) = (Vec::<Self>::new(), HashMap::new(), Vec::new());
+        for rules in by_source {
+            if seen.iter().any(|other| rules.is_copy_of(other)) {
+                continue;
+            }
+            for rule in rules.for_caches() {
+                let place = *places.entry(rule.name.clone()).or_insert(all.len());
+                let Some(known) = all.get_mut(place) else {
+                    all.push(Self::of(rule));
+                    continue;
+                };
+                let tables = rule.tables.iter().map(ToString::to_string);
+                let more = Vec::from_iter(tables.filter(|it| !known.tables.contains(it)));
+                known.tables.extend(more);
+            }
+            seen.push(rules);
+        }
+        all
+    }
+
+    fn of(rule: &Rule) -> Self {
         let actions = rule.templates().map(|(action, text)| format!("{} {text}", action.label()));
         let tables = rule.tables.iter().map(ToString::to_string).collect();
         Self { name: rule.name.clone(), tables, actions: actions.collect() }
@@ -65,22 +87,57 @@ impl RuleStatus {
 pub struct Leading {
     /// `None` with a checkpoint file.
     pub lease_held: Option<bool>,
+    #[serde(flatten, serialize_with = "one_or_named")]
+    pub sources: Vec<Following>,
+    pub store: StoreStatus,
+    /// By cache. `None` without an `[audit]` section.
+    pub audit: Option<Vec<AuditStatus>>,
+    /// The problems of the caches that no figure shows, and that are no one source's.
+    #[serde(skip)]
+    pub found: Vec<Problem>,
+}
+
+/// All that belongs to one source.
+#[derive(Default, Serialize)]
+pub struct Following {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<Arc<str>>,
     pub source: SourceStatus,
     pub checkpoint: CheckpointStatus,
     pub owed: OwedStatus,
+    /// What this source owes each.
     pub caches: Vec<CacheStatus>,
     pub replicas: Vec<ReplicaStatus>,
     pub broker: Option<BrokerStatus>,
-    pub store: StoreStatus,
     pub blooms: Vec<BloomStatus>,
-    /// By cache. `None` without an `[audit]` section.
-    pub audit: Option<Vec<AuditStatus>>,
+    /// Of its own row.
+    #[serde(skip)]
+    pub lease_held: Option<bool>,
+    /// It is a reason why the store is unsure.
+    #[serde(skip)]
+    pub is_unsure: bool,
     /// `second_delete.delay`, for which work waits on purpose.
     #[serde(skip)]
     pub delay: Duration,
     /// The problems that no figure shows: those that tests have found, and those that events left.
     #[serde(skip)]
     pub found: Vec<Problem>,
+}
+
+impl Following {
+    /// The age of the oldest change that any cache is still owed its first delete for, and its second.
+    pub fn lag_seconds(&self) -> [f64; 2] {
+        let lags = self.caches.iter().map(|it| [it.oldest_first_seconds, it.oldest_second_seconds]);
+        lags.fold([0.0; 2], |worst, own| [worst[0].max(own[0]), worst[1].max(own[1])])
+    }
+}
+
+/// The figures of `[source]` stand beside the daemon's own, and those of named sources in a list.
+fn one_or_named<S: Serializer>(sources: &[Following], to: S) -> Result<S::Ok, S::Error> {
+    match sources {
+        [only] if only.name.is_none() => only.serialize(to),
+        _ => to.collect_map([("sources", sources)]),
+    }
 }
 
 #[derive(Serialize)]

@@ -23,13 +23,17 @@ pub enum Turn {
 }
 
 impl Verdict {
-    /// `found` is all that is wrong now. Of several with one identity, the first speaks for all.
+    /// `found` is all that is wrong now. Of several with one identity, the first speaks for all,
+    /// and names the sources of them all.
     pub fn review(&mut self, found: Vec<Problem>, dismissals: &Dismissals, now: Time) -> Vec<Turn> {
         let mut present = BTreeMap::new();
         for mut problem in found {
             let start = self.starts.get(&problem.identity());
             problem.since = start.map_or(problem.since, |&start| start.min(problem.since));
-            present.entry(problem.identity()).or_insert(problem);
+            let sources = std::mem::take(&mut problem.sources);
+            let first = present.entry(problem.identity()).or_insert(problem);
+            first.sources.extend(sources);
+            first.sources.dedup();
         }
         self.starts = present.iter().map(|(identity, it)| (identity.clone(), it.since)).collect();
 
@@ -71,6 +75,7 @@ mod tests {
             message: "it is".into(),
             fix: "mend".into(),
             since,
+            sources: Vec::new(),
         }
     }
 

@@ -55,14 +55,15 @@ pub async fn learn(
         _ => {}
     }
     let pace = Arc::new(Pace::new(Some(cache.purge_rate)));
-    let mut inspector = Inspector::open(source, cache, Vec::new(), pace).await?;
+    let mut inspector = Inspector::open(&[source], cache, Vec::new(), pace).await?;
     let shapes = list_shapes(&inspector, MAX_KEYS, |done| show(done / 4.0)).await?;
-    let wanted = schema::wanted(&source.endpoint, inspector.reader.catalogue.server.ignores_case());
+    let wanted =
+        schema::wanted(&source.endpoint, inspector.reader().catalogue.server.ignores_case());
     let lessons = learn::learn(&mut inspector, (source, wanted), &shapes, |done| {
         show(0.25 + 0.75 * done as f64 / shapes.len() as f64)
     })
     .await?;
-    inspector.reader.hang_up().await;
+    inspector.reader().hang_up().await;
 
     let mut learnt = Learnt { keys: shapes.iter().map(|it| it.keys).sum(), ..Learnt::default() };
     let conventions = conventions(&schema, preset);

@@ -10,7 +10,7 @@ use super::gtid::GtidSet;
 use super::position::{FilePosition, Position};
 use super::table::Renames;
 use super::table_name::TableName;
-use crate::base::time::Time;
+use crate::base::time::{Offset, Time};
 
 #[derive(Clone, Debug)]
 pub struct Bookmark {
@@ -20,6 +20,8 @@ pub struct Bookmark {
     pub settled_xa: Vec<String>,
     /// When the source stood at `position`, or zero if that is not known.
     pub as_of: Time,
+    /// Of the clock that `as_of` is on, which after a restart is another process's.
+    pub offset: Offset,
 }
 
 /// What the stream knows about tables, and the catalogue may no longer tell.
@@ -57,7 +59,13 @@ impl Notes {
 impl Bookmark {
     /// A bookmark that knows nothing about tables.
     pub fn at(position: Position, as_of: Time) -> Self {
-        Self { position: position.into(), notes: Arc::default(), settled_xa: Vec::new(), as_of }
+        let (notes, settled_xa, offset) = Default::default();
+        Self { position: position.into(), notes, settled_xa, as_of, offset }
+    }
+
+    /// `as_of` on the clock that has this offset.
+    pub fn as_of_by(&self, offset: Offset) -> Time {
+        offset.to_own(self.offset.to_source(self.as_of))
     }
 
     pub fn frontier(&self) -> Frontier {

@@ -13,8 +13,8 @@ use crate::base::time::Time;
 pub enum Frontier {
     /// `as_of` is when the source stood at the position, or zero if that is not known.
     At { position: Arc<Position>, as_of: Time },
-    /// Before the changes that were committed from this time on. It stands in where no position was
-    /// noted: in a checkpoint of version 1, and for a snapshot or an edit from before this process.
+    /// Before the changes that were committed from this time on, by the source's clock. It stands in
+    /// where no position was noted: in a checkpoint of version 1, and for an edit from before this process.
     Since(Time),
     /// Before a position and before a time, of which nothing tells the order.
     Both(Arc<Position>, Time),
@@ -43,7 +43,7 @@ impl Frontier {
             (None, _) if our_place.is_some() => Self::Unknown,
             (None, time) => time.map_or(Self::Unknown, Self::Since),
             (Some((position, as_of)), None) => Self::At { position, as_of },
-            // The two may be from different processes' clocks, so `as_of` cannot order them.
+            // The two are on different clocks, so `as_of` cannot order them.
             (Some((position, _)), Some(time)) => Self::Both(position, time),
         }
     }
@@ -62,11 +62,11 @@ impl Frontier {
         *self = self.earlier(other);
     }
 
-    /// When the source stood here, if that is known.
+    /// When the source stood here by our clock, if that is known.
     pub fn time(&self) -> Option<Time> {
         match self {
-            Self::At { as_of: time, .. } | Self::Since(time) => (*time != Time(0)).then_some(*time),
-            Self::Both(..) | Self::Unknown => None,
+            Self::At { as_of, .. } => (*as_of != Time(0)).then_some(*as_of),
+            Self::Since(_) | Self::Both(..) | Self::Unknown => None,
         }
     }
 

@@ -27,6 +27,17 @@ pub enum Password {
 }
 
 impl Endpoint {
+    /// Takes the account, the password and the TLS settings from `other`, wherever it has none.
+    #[cfg(feature = "daemon")]
+    pub fn with_login_of(self, other: &Self) -> Self {
+        Self {
+            username: self.username.or_else(|| other.username.clone()),
+            password: self.password.or_else(|| other.password.clone()),
+            tls: self.tls.or_else(|| other.tls.clone()),
+            ..self
+        }
+    }
+
     /// Another server with the same login.
     pub fn at(&self, address: Address) -> Self {
         Self { address, ..self.clone() }

@@ -17,7 +17,7 @@ pub struct Bloom {
 
 impl Rule {
     pub(super) fn for_bloom(section: BloomSection) -> Result<Self, Mistake> {
-        let BloomSection { name, table, value, scan_rate } = section;
+        let BloomSection { sources: _, name, table, value, scan_rate } = section;
         if !(1..=MAX_NAME_LENGTH).contains(&name.len())
             || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':')
         {

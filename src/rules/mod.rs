@@ -73,6 +73,15 @@ impl Rules {
         blooms: Vec<BloomSection>,
         caches: &[TargetCache],
     ) -> Result<Self, Mistake> {
+        Self::numbered((0..).zip(rules).collect(), (0..).zip(blooms).collect(), caches)
+    }
+
+    /// Of some of a file's sections, each with its index there.
+    pub fn numbered(
+        rules: Vec<(usize, RuleSection)>,
+        blooms: Vec<(usize, BloomSection)>,
+        caches: &[TargetCache],
+    ) -> Result<Self, Mistake> {
         if rules.is_empty() && blooms.is_empty() {
             return Err(Mistake::new(
                 "rule",
@@ -80,15 +89,14 @@ impl Rules {
                 "add a [[rule]] with a `table` and `keys`",
             ));
         }
-        let is_enabled = Vec::from_iter(rules.iter().map(|section| section.enabled != Some(false)));
+        let is_enabled =
+            Vec::from_iter(rules.iter().map(|(_, section)| section.enabled != Some(false)));
         let cache_names: Vec<_> = caches.iter().map(|cache| cache.name.as_str()).collect();
         let rules = rules
             .into_iter()
-            .enumerate()
             .map(|(index, section)| (format!("rule[{index}]"), Rule::new(section, &cache_names)));
         let blooms = blooms
             .into_iter()
-            .enumerate()
             .map(|(index, section)| (format!("bloom[{index}]"), Rule::for_bloom(section)));
         let mut names = HashSet::new();
         let load = |(place, rule): (String, Result<Rule, Mistake>)| {
@@ -167,6 +175,11 @@ impl Rules {
 
     pub fn is_empty(&self) -> bool {
         self.list.is_empty()
+    }
+
+    /// Whether the two are clones of each other.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.list, &other.list)
     }
 
     pub fn has(&self, rule: &Arc<Rule>) -> bool {

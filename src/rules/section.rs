@@ -9,12 +9,15 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::table::in_schema;
 use crate::base::list::List;
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a [[rule]] section")]
 pub struct RuleSection {
     pub name: Option<String>,
     #[serde(default, skip_serializing)]
     pub enabled: Option<bool>,
+    /// Globs for the names of the sources that it is for. With none, it is for them all.
+    #[serde(default, skip_serializing, deserialize_with = "some_list_or_one")]
+    pub sources: Option<Vec<String>>,
     #[serde(deserialize_with = "list_or_one")]
     pub table: Vec<String>,
     pub caches: Option<Vec<String>>,
@@ -60,7 +63,7 @@ pub struct FieldSection {
     pub field: String,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as { key = \"...\" }")]
 pub struct TagSection {
     pub key: String,
@@ -72,7 +75,7 @@ pub struct TagSection {
     pub members: Option<String>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(
     deny_unknown_fields,
     expecting = "a table such as { channel = \"...\", message = \"...\" }"
@@ -83,12 +86,14 @@ pub struct PublishSection {
     pub purge_message: Option<String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a [[bloom]] section")]
 pub struct BloomSection {
     pub name: String,
     #[serde(deserialize_with = "list_or_one")]
     pub table: Vec<String>,
+    #[serde(default, deserialize_with = "some_list_or_one")]
+    pub sources: Option<Vec<String>>,
     pub value: String,
     /// Rows read per second while the filter is built.
     pub scan_rate: Option<u32>,
@@ -165,7 +170,7 @@ impl Operation {
 
 impl RuleSection {
     /// Gives the source's schema, if it has one, to each table that names none.
-    pub fn put_in_schema(&mut self, schema: &str) {
+    pub fn in_schema(mut self, schema: &str) -> Self {
         let written = self.table.join(",");
         self.table.iter_mut().for_each(|table| *table = in_schema(table, schema));
         // The rule keeps one name in every environment.
@@ -174,12 +179,14 @@ impl RuleSection {
         }
         let examples = self.example.iter_mut().flat_map(|example| &mut example.table);
         examples.for_each(|table| *table = in_schema(table, schema));
+        self
     }
 }
 
 impl BloomSection {
-    pub fn put_in_schema(&mut self, schema: &str) {
+    pub fn in_schema(mut self, schema: &str) -> Self {
         self.table.iter_mut().for_each(|table| *table = in_schema(table, schema));
+        self
     }
 }
 
@@ -198,4 +205,8 @@ impl Values {
 
 fn list_or_one<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
     input.deserialize_any(List(|text| vec![text.to_owned()]))
+}
+
+fn some_list_or_one<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Vec<String>>, D::Error> {
+    list_or_one(input).map(Some)
 }

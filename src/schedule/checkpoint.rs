@@ -53,6 +53,8 @@ pub struct Checkpoint {
     /// The subjects of the leader's broken rules and refused logins, which a standby need not do better.
     /// The daemon fills this in.
     pub failing: BTreeSet<String>,
+    /// The source's address, by which it finds this after a change of name. The daemon fills this in too.
+    pub source: Option<String>,
 }
 
 /// All that is needed to line some work up at the gate again.
@@ -165,6 +167,7 @@ impl Checkpoint {
             caches: caches.collect(),
             absent: absent.iter().cloned().collect(),
             failing: BTreeSet::new(),
+            source: None,
             replays: replays.collect(),
             queues: settings.queues.clone(),
             problems: source.lasting.iter().cloned().collect(),
@@ -199,6 +202,7 @@ impl Checkpoint {
             file,
             deployment: _,
             failing: _,
+            source: _,
         } = self;
         let Schedule { settings, source, turn, .. } = schedule;
         // The stream may draw its next history anew, and then no place after the bookmark compares.

@@ -328,7 +328,8 @@ impl Schedule {
     /// For a process that starts at the log's `end`, while another may still owe deletes from before
     /// there. It is unsure until the gate and the delay have passed for all of those.
     pub fn wait_for_earlier_changes(&mut self, end: RequiredPosition, now: Time) {
-        self.source.open_unmarked(GatePlace { required: end, from: Frontier::Since(now) }, now);
+        let from = Frontier::Since(self.source.edits.offset.to_source(now));
+        self.source.open_unmarked(GatePlace { required: end, from }, now);
     }
 
     /// This process has saved `checkpoint`, so the stamps may say what it does.
@@ -352,7 +353,7 @@ impl Schedule {
 
     /// With `Some`, the file has had rules since then that the daemon refuses.
     pub fn note_refusal(&mut self, since: Option<Time>) {
-        self.source.edits.file.refused_since = since;
+        self.source.edits.refused_since = since;
     }
 
     /// Forgets the lasting problems that the user has dealt with.

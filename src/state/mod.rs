@@ -3,6 +3,8 @@
 mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod heritage;
+mod links;
 mod settings;
 mod sidecar;
 pub mod stored;
@@ -12,7 +14,9 @@ use std::io;
 use std::path::PathBuf;
 
 pub use self::file::{StateFile, try_writing};
-pub use self::settings::{StateSettings, StateTable};
+pub use self::heritage::Heir;
+pub use self::links::Links;
+pub use self::settings::{Place, StateSettings, StateTable, with_source};
 pub use self::sidecar::Sidecar;
 use self::stored::Unreadable;
 pub use self::table::{Leadership, Row, definition};
@@ -37,6 +41,10 @@ pub enum Error {
         "the checkpoint file {path} is not behind the state table's, so moving it there could skip changes"
     )]
     Ahead { path: PathBuf },
+    #[error("there is no checkpoint to inherit in {place}")]
+    NoHeritage { place: String },
+    #[error("the source must say whether an earlier checkpoint is its own, and does not: {0}")]
+    Source(client::Error),
     #[error("another instance has taken the leadership")]
     Deposed,
 }
@@ -67,6 +75,10 @@ impl Error {
                 "move the file away, or point state.file elsewhere; if the file was this deployment's, \
                  then run `binsweep replay` back to when it was written"
             }
+            Self::NoHeritage { .. } => {
+                "correct `inherits`; or remove it, and run `binsweep replay` back to when the other deployment stopped"
+            }
+            Self::Source(_) => "see what `binsweep check` says of it",
             Self::Deposed => "none is needed",
         }
     }
@@ -76,10 +88,7 @@ impl Error {
 pub async fn read(settings: &StateSettings) -> Result<Option<Checkpoint>, Error> {
     let in_file = file::read(&settings.file)?;
     let Some(table) = &settings.table else { return Ok(in_file) };
-    let mut leadership = Leadership::new(table.clone());
-    let row = leadership.read().await?;
-    leadership.close().await;
-    Ok(in_file.or(row.map(|row| leadership.decode(&row)).transpose()?.flatten()))
+    Ok(in_file.or(Place::Row(table.clone().into()).read().await?))
 }
 
 /// Whether a daemon is using the checkpoint.

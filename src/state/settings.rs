@@ -1,12 +1,15 @@
 //! Where the checkpoint is kept.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::Links;
+use super::file::beside;
 use crate::model::table_name::TableName;
 use crate::net::endpoint::Endpoint;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct StateSettings {
     /// With a table, this is only read, once, to move its checkpoint there.
     pub file: PathBuf,
@@ -23,9 +26,51 @@ pub struct StateTable {
     pub term: Duration,
     /// Where standbys reach this instance's store while it leads.
     pub advertise: String,
+    /// With `None`, each user of the table has a connection of its own.
+    pub shared_links: Option<Links>,
+}
+
+/// One place for a checkpoint.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    File(PathBuf),
+    Row(Box<StateTable>),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Row(row) => write!(f, "the row \"{}\" of {}", row.name, row.table),
+        }
+    }
+}
+
+/// The name of a row, a file or a queue that belongs to one source of a deployment.
+pub fn with_source(name: &str, source: Option<&str>) -> String {
+    source.map_or(name.into(), |source| format!("{name}@{source}"))
 }
 
 impl StateSettings {
+    /// Where a source keeps its checkpoint, whichever group it is in.
+    pub fn of_source(&self, source: Option<&str>) -> Self {
+        let table = (self.table.clone())
+            .map(|table| StateTable { name: with_source(&table.name, source), ..table });
+        Self { file: beside(&self.file, &with_source("", source)), table }
+    }
+
+    /// What the instances that follow one group of sources contend for. It holds no checkpoint.
+    pub fn of_group(&self, group: Option<&str>) -> Self {
+        let mut own = self.clone();
+        // Its renewals keep the store sure, so they do not wait for the sources' saves.
+        own.table.iter_mut().for_each(|table| table.shared_links = None);
+        if let Some(what) = group.map(|group| format!("group-{group}")) {
+            own.table.iter_mut().for_each(|table| table.name = table.beside(&what));
+            own.file = beside(&self.file, &format!(".{what}"));
+        }
+        own
+    }
+
     /// What tells this deployment from others, even once its checkpoint is lost.
     pub fn identity(&self) -> String {
         match &self.table {
@@ -42,7 +87,10 @@ impl StateTable {
     pub fn beside(&self, what: &str) -> String {
         match format!("{}#{what}", self.name) {
             name if name.len() <= 100 => name,
-            _ => format!("{:.80}#{:08x}#{what}", self.name, crc32fast::hash(self.name.as_bytes())),
+            _ => {
+                let (room, hash) = (80.min(90 - what.len()), crc32fast::hash(self.name.as_bytes()));
+                format!("{:.room$}#{hash:08x}#{what}", self.name)
+            }
         }
     }
 }

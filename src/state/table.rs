@@ -3,17 +3,15 @@
 //! Every write is one conditional UPDATE, so an instance that has lost the leadership changes nothing.
 //! The leadership's time is the server's; an instance relies on its own clock only to stop early.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::stored::{self, Encoder, Rows};
-use super::{Error, StateTable};
+use super::{Error, Links, Place, StateTable, with_source};
 use crate::model::lexer::quote;
 use crate::model::table_name::quote_name;
 use crate::schedule::Checkpoint;
-use crate::source::client::{self, Connection};
+use crate::source::client;
 
-/// Connections are made anew this often. An old one stays with its server when the name moves on.
-const REFRESH: Duration = Duration::from_secs(5);
 /// An account with SUPER could write on a replica, and so break its replication.
 const IS_WRITABLE: &str = "CONCAT(@@global.read_only) IN ('0', 'OFF')";
 
@@ -23,7 +21,7 @@ pub struct Leadership {
     holder: String,
     /// Of the term that it holds, or last held.
     epoch: u64,
-    link: Option<(Connection, Instant)>,
+    links: Links,
     encoder: Encoder,
     /// The checksum of the second row, as this process last wrote it.
     tables_crc32: Option<u32>,
@@ -79,10 +77,10 @@ pub fn definition(settings: &StateTable) -> [String; 2] {
 impl Leadership {
     pub fn new(settings: StateTable) -> Self {
         Self {
+            links: settings.shared_links.clone().unwrap_or_default(),
             settings,
             holder: format!("{:016x}", fastrand::u64(..)),
             epoch: 0,
-            link: None,
             encoder: Encoder::default(),
             tables_crc32: None,
         }
@@ -126,10 +124,24 @@ impl Leadership {
             self.create().await.map_err(|cause| self.failure(cause))?;
             row = self.read().await?;
         }
-        row.filter(|row| row.is_writable).ok_or_else(|| {
-            self.link = None;
-            self.failure(client::Error::Unreachable("the server is read-only".into()))
-        })
+        if let Some(row) = row.filter(|row| row.is_writable) {
+            return Ok(row);
+        }
+        self.links.close().await;
+        Err(self.failure(client::Error::Unreachable("the server is read-only".into())))
+    }
+
+    /// The names of the sources that have a row after this one, as in `shop@eu`.
+    pub(super) async fn sources(&mut self) -> Result<Vec<String>, Error> {
+        let start = with_source(&self.settings.name, Some(""));
+        let (table, length) = (self.settings.table.quoted(), start.len());
+        let sql =
+            format!("SELECT name FROM {table} WHERE LEFT(name, {length}) = {}", quote(&start));
+        let rows = match self.query(&sql).await {
+            Err(error) if is_missing(&error) => Vec::new(),
+            result => result.map_err(|cause| self.failure(cause))?.0,
+        };
+        Ok(rows.iter().filter_map(|row| Some(row.text(0).strip_prefix(&start)?.into())).collect())
     }
 
     async fn create(&mut self) -> Result<(), client::Error> {
@@ -288,29 +300,16 @@ impl Leadership {
         Ok((changed > 0).then_some(until))
     }
 
-    /// With the number of rows that it changed. A connection that fails is not used again.
     async fn query(&mut self, sql: &str) -> Result<(Vec<client::Row>, u64), client::Error> {
-        if let Some((old, _)) = self.link.take_if(|(_, opened)| opened.elapsed() >= REFRESH) {
-            old.close().await;
-        }
-        let (mut connection, opened) = match self.link.take() {
-            Some(link) => link,
-            None => (Connection::open(&self.settings.endpoint).await?, Instant::now()),
-        };
-        connection.patience = self.settings.term.min(REFRESH);
-        let (rows, changed) = (connection.rows(sql).await?, connection.changed_rows());
-        self.link = Some((connection, opened));
-        Ok((rows, changed))
+        self.links.query(&self.settings.endpoint, sql, self.settings.term).await
     }
 
     pub async fn close(&mut self) {
-        if let Some((connection, _)) = self.link.take() {
-            connection.close().await;
-        }
+        self.links.close().await;
     }
 
     pub(super) fn place(&self) -> String {
-        format!("the row \"{}\" of {}", self.settings.name, self.settings.table)
+        Place::Row(self.settings.clone().into()).to_string()
     }
 
     fn failure(&self, cause: client::Error) -> Error {

@@ -29,8 +29,9 @@ struct Claim {
 pub struct Claims {
     by_name: BTreeMap<u64, Claim>,
     by_end: BTreeSet<(Time, u64)>,
-    /// Whether a daemon voids them, and until when it surely is the only one that deletes.
-    pub are_voided: bool,
+    /// By source: whether it voids them.
+    pub are_voided: Vec<bool>,
+    /// Until when this daemon surely is the only one that deletes.
     pub leads_until: Option<Time>,
     pub bytes: usize,
     /// How many have been voided while they were held.
@@ -52,6 +53,10 @@ impl Claim {
 }
 
 impl Claims {
+    pub fn new(sources: usize) -> Self {
+        Self { are_voided: vec![false; sources], ..Self::default() }
+    }
+
     /// Void ones count too.
     pub fn len(&self) -> usize {
         self.by_name.len()
@@ -62,7 +67,7 @@ impl Claims {
     }
 
     fn are_honoured(&self, now: Time) -> bool {
-        self.are_voided && self.leads_until.is_none_or(|until| now < until)
+        !self.are_voided.contains(&false) && self.leads_until.is_none_or(|until| now < until)
     }
 
     pub fn held(&self, name: u64, now: Time) -> Option<&Item> {

@@ -1,7 +1,9 @@
 //! Bloom filters of the values that exist, behind the `absent:` keys.
 //!
 //! A filter says "absent" only while it is complete and the stream is current. In every other
-//! state it says nothing, which is always safe.
+//! state it says nothing, which is always safe. Each source has a part of its own, and all must agree.
+
+use std::collections::{HashMap, HashSet};
 
 use bytesize::ByteSize;
 use fastbloom::BloomFilter;
@@ -38,32 +40,60 @@ struct Contents {
     complete: bool,
 }
 
+#[derive(Default)]
 struct Slot {
-    name: String,
     /// Reserved before the contents are allocated.
     bytes: u64,
     contents: Option<Contents>,
 }
 
-#[derive(Default)]
 pub struct Filters {
     slots: Vec<Slot>,
+    pub sources: Vec<SourceFilters>,
+}
+
+#[derive(Clone, Default)]
+pub struct SourceFilters {
+    /// By the filter's name. A slot is kept for its name, so that an old handle fills no other.
+    slots: HashMap<Box<[u8]>, usize>,
+    /// The filters of which the file gives this source a part. `None` stands for all.
+    expected: Option<HashSet<Box<[u8]>>>,
     pub current_until: Time,
 }
 
 impl Filters {
-    pub fn register(&mut self, name: &str) -> usize {
-        self.slots.iter().position(|slot| slot.name == name).unwrap_or_else(|| {
-            self.slots.push(Slot { name: name.to_owned(), bytes: 0, contents: None });
+    pub fn new(sources: usize) -> Self {
+        Self { slots: Vec::new(), sources: vec![SourceFilters::default(); sources] }
+    }
+
+    pub fn register(&mut self, name: &str, source: usize) -> usize {
+        *self.sources[source].slots.entry(name.as_bytes().into()).or_insert_with(|| {
+            self.slots.push(Slot::default());
             self.slots.len() - 1
         })
     }
 
+    pub fn expect<'n>(&mut self, names: impl Iterator<Item = &'n str>, source: usize) {
+        self.sources[source].expected = Some(names.map(|name| name.as_bytes().into()).collect());
+    }
+
+    /// Returns the bytes that the other sources' parts take.
+    pub fn forget(&mut self, source: usize) -> usize {
+        self.sources[source].slots.values().for_each(|&slot| self.slots[slot] = Slot::default());
+        self.bytes() as usize
+    }
+
     pub fn is_absent(&self, name: &[u8], value: u64, now: Time) -> bool {
-        let slot = self.slots.iter().find(|slot| slot.name.as_bytes() == name);
-        slot.and_then(|slot| slot.contents.as_ref()).is_some_and(|contents| {
-            contents.complete && now < self.current_until && !contents.bits.contains_hash(value)
-        })
+        let part = |source: &SourceFilters| self.slots[*source.slots.get(name)?].contents.as_ref();
+        let lacks_it = |source: &SourceFilters| {
+            now < source.current_until
+                && part(source).is_some_and(|it| it.complete && !it.bits.contains_hash(value))
+        };
+        let has_a_part = |source: &&SourceFilters| {
+            source.expected.as_ref().is_none_or(|it| it.contains(name)) || part(source).is_some()
+        };
+        let mut parts = self.sources.iter().filter(has_a_part).peekable();
+        parts.peek().is_some() && parts.all(lacks_it)
     }
 
     fn bytes(&self) -> u64 {

@@ -78,14 +78,14 @@ fn replies(settings: u8, bytes: &[u8], mut piece: impl FnMut() -> usize) -> Vec<
 
 /// With the daemon's mark on `m`, and a filter `f` that holds `a`.
 fn store(memory: u64, now: Time) -> Store {
-    let store = Store::with_hasher(memory, SeedableRandomState::fixed());
+    let store = Store::with_hasher(1, memory, SeedableRandomState::fixed());
     let token = store.0.clock.tokens(now, 1);
-    store.0.marks.lock().add_batch(0, [store.0.hash(b"m")].into(), token);
+    store.0.marks.lock().sources[0].add_batch(0, [store.0.hash(b"m")].into(), token);
     let filter = store.add_filter("f");
     if filter.begin(1).is_ok() {
         filter.insert([&b"a"[..]].into_iter());
         filter.complete();
     }
-    store.0.filters.lock().current_until = Time::NEVER;
+    store.0.filters.lock().sources[0].current_until = Time::NEVER;
     store
 }

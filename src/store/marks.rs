@@ -28,41 +28,76 @@ pub enum Found {
 }
 
 pub struct Marks {
-    daemon: Batches,
+    pub sources: Vec<SourceMarks>,
     clients: ClientMarks,
-    pub daemon_unsure: bool,
     /// After this, another instance may be the one that marks.
     pub sure_until: Time,
-    /// The newest dropped batch, until its gate is known to have passed.
-    dropped_batch: Option<u64>,
     /// The latest expiry among clients' dropped marks.
     dropped_until: Time,
 }
 
+/// The daemon's marks for one source, which numbers its own batches.
+pub struct SourceMarks {
+    batches: Batches,
+    /// The source knows of marks that it has not set.
+    pub is_unsure: bool,
+    /// The newest dropped batch, until its gate is known to have passed.
+    dropped_batch: Option<u64>,
+}
+
+impl Default for SourceMarks {
+    fn default() -> Self {
+        Self { batches: Batches::default(), is_unsure: true, dropped_batch: None }
+    }
+}
+
+impl SourceMarks {
+    pub fn may_lack_one(&self) -> bool {
+        self.is_unsure || self.dropped_batch.is_some()
+    }
+
+    pub fn add_batch(&mut self, batch: u64, names: Box<[u64]>, first_token: u64) {
+        self.batches.add(batch, names, first_token);
+    }
+
+    pub fn clear_batch(&mut self, batch: u64) {
+        self.batches.clear(batch);
+        self.dropped_batch.take_if(|dropped| *dropped <= batch);
+    }
+
+    /// The store is unsure until the newest batch is cleared, so it has no use for the older ones.
+    fn drop_batches(&mut self) {
+        self.dropped_batch = self.dropped_batch.max(self.batches.newest());
+        self.batches = Batches::default();
+    }
+}
+
 impl Marks {
-    pub fn new() -> Self {
+    pub fn new(sources: usize) -> Self {
         Self {
-            daemon: Batches::default(),
+            sources: std::iter::repeat_with(SourceMarks::default).take(sources).collect(),
             clients: ClientMarks::default(),
-            daemon_unsure: true,
             sure_until: Time::NEVER,
-            dropped_batch: None,
             dropped_until: Time::PAST,
         }
     }
 
     pub fn len(&self) -> usize {
-        self.daemon.len() + self.clients.len()
+        self.sources.iter().map(|it| it.batches.len()).sum::<usize>() + self.clients.len()
+    }
+
+    fn daemon_bytes(&self) -> usize {
+        self.sources.iter().map(|it| it.batches.bytes).sum()
     }
 
     pub fn is_unsure(&self, now: Time) -> bool {
-        self.daemon_unsure
-            || self.dropped_batch.is_some()
+        self.sources.iter().any(SourceMarks::may_lack_one)
             || !(self.dropped_until..self.sure_until).contains(&now)
     }
 
     pub fn find(&self, name: u64, now: Time) -> Found {
-        match (self.clients.get(name, now), self.daemon.token(name)) {
+        let token = self.sources.iter().filter_map(|it| it.batches.token(name)).max();
+        match (self.clients.get(name, now), token) {
             (Some(item), token) => {
                 Found::Client(Item { token: item.token.max(token.unwrap_or(0)), ..item.clone() })
             }
@@ -70,15 +105,6 @@ impl Marks {
             (None, None) if self.is_unsure(now) => Found::Unsure,
             (None, None) => Found::Unmarked,
         }
-    }
-
-    pub fn add_batch(&mut self, batch: u64, names: Box<[u64]>, first_token: u64) {
-        self.daemon.add(batch, names, first_token);
-    }
-
-    pub fn clear_batch(&mut self, batch: u64) {
-        self.daemon.clear(batch);
-        self.dropped_batch.take_if(|dropped| *dropped <= batch);
     }
 
     /// Sets a client's mark. Another writer may rely on the one that is there, so the later expiry
@@ -112,7 +138,7 @@ impl Marks {
     /// Removes both kinds of mark, at a client's request.
     pub fn remove(&mut self, name: u64) {
         self.clients.remove(name);
-        self.daemon.remove(name);
+        self.sources.iter_mut().for_each(|it| it.batches.remove(name));
     }
 
     /// Frees some of the clients' marks that have ended, and says whether there may be more.
@@ -123,17 +149,16 @@ impl Marks {
     /// Drops marks until the rest fit, and publishes what those use. It follows every change.
     pub fn fit(&mut self, memory: &Memory) {
         let room = memory.for_marks();
-        while self.daemon.bytes + self.clients.bytes > room {
-            // The kind that takes more gives way, so that a flood of one spares the other.
-            if self.clients.bytes > self.daemon.bytes {
+        while self.daemon_bytes() + self.clients.bytes > room {
+            // Whichever takes most gives way, so that a flood of one spares the others.
+            if self.clients.bytes > self.daemon_bytes() {
                 let expires = self.clients.remove_first(Time::NEVER).unwrap_or(Time::PAST);
                 self.dropped_until = self.dropped_until.max(expires);
-            } else {
-                // An unsure store has no use for the other batches either.
-                self.dropped_batch = self.dropped_batch.max(self.daemon.newest());
-                self.daemon = Batches::default();
+            } else if let Some(largest) = self.sources.iter_mut().max_by_key(|it| it.batches.bytes)
+            {
+                largest.drop_batches();
             }
         }
-        memory.marks_use(self.daemon.bytes + self.clients.bytes);
+        memory.marks_use(self.daemon_bytes() + self.clients.bytes);
     }
 }

@@ -3,6 +3,9 @@
 //! A missing mark can be trusted. Whenever the store may lack one it is *unsure*, and then every
 //! `mark:` key reads as marked.
 //!
+//! Several sources can share a store. A key's name need not tell its source, so a reader gets the most
+//! careful of their answers: marked or unsure if any is, and absent only if all say so.
+//!
 //! Memory goes to filters first, then to marks and claims; ordinary items get what is left. Marks and
 //! claims have a lock each, which a client holds for one key at a time. The daemon never touches ordinary
 //! items, not even to evict them: the server does that. So no client can hold up invalidation.
@@ -35,7 +38,7 @@ use self::clock::{Clock, Time};
 use self::filter::Filters;
 pub use self::filter::{Filter, TooLarge};
 use self::items::Items;
-use self::marks::{Found, Marks};
+use self::marks::{Found, Marks, SourceMarks};
 use self::memory::Memory;
 pub use self::protocol::Credentials;
 pub use self::server::{Limits, serve, serve_with};
@@ -44,17 +47,18 @@ use self::stats::Stats;
 pub use self::voider::Voider;
 use crate::protocol::store_key::Speller;
 
-/// A handle to one store. Clones share it.
+/// A handle to one store, and the index of the source for which it speaks. Clones share the store.
 #[derive(Clone)]
-pub struct Store(Arc<Shared>);
+pub struct Store(Arc<Shared>, usize);
 
 /// Whether a key reads as marked, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
     Unmarked,
     Daemon,
     Client,
+    #[default]
     Unsure,
 }
 
@@ -72,33 +76,53 @@ struct Shared {
 impl Store {
     /// An empty store of at most `memory_limit` bytes. It is unsure until told otherwise.
     pub fn new(memory_limit: u64) -> Self {
-        Self::with_hasher(memory_limit, SeedableRandomState::random())
+        Self::shared_by(1, memory_limit)
     }
 
-    fn with_hasher(memory_limit: u64, hasher: SeedableRandomState) -> Self {
-        Self(Arc::new(Shared {
+    /// The same for several sources. It is unsure until each of them has said otherwise.
+    pub fn shared_by(sources: usize, memory_limit: u64) -> Self {
+        Self::with_hasher(sources, memory_limit, SeedableRandomState::random())
+    }
+
+    fn with_hasher(sources: usize, memory_limit: u64, hasher: SeedableRandomState) -> Self {
+        let shared = Shared {
             clock: Clock::start(),
             hasher,
             memory: Memory::new(memory_limit),
-            marks: Mutex::new(Marks::new()),
-            claims: Mutex::default(),
+            marks: Mutex::new(Marks::new(sources)),
+            claims: Mutex::new(Claims::new(sources)),
             items: Mutex::default(),
-            filters: Mutex::default(),
+            filters: Mutex::new(Filters::new(sources)),
             stats: Stats::default(),
-        }))
+        };
+        Self(Arc::new(shared), 0)
+    }
+
+    /// The handle through which a source marks keys and feeds filters.
+    pub fn for_source(&self, index: usize) -> Self {
+        Self(self.0.clone(), index)
+    }
+
+    /// Forgets this source's marks and filters, which leaves the store unsure.
+    pub fn forget_source(&self) {
+        let filters = self.0.filters.lock().forget(self.1);
+        self.0.memory.filters_use(filters);
+        let mut marks = self.0.marks.lock();
+        marks.sources[self.1] = SourceMarks::default();
+        marks.fit(&self.0.memory);
     }
 
     /// Marks cache keys, each given as its cache's prefix and the rest, until `batch` is cleared.
     ///
     /// # Panics
-    /// Unless `batch` is higher than every batch that is still marked.
+    /// Unless `batch` is higher than every batch of this source that is still marked.
     pub fn mark<'k>(&self, batch: u64, keys: impl Iterator<Item = (&'k [u8], &'k [u8])>) {
         let mut speller = Speller::new();
         let names: Box<[u64]> =
             keys.map(|(prefix, key)| self.0.hash(speller.spell(prefix, key))).collect();
         let (now, count) = (self.0.clock.now(), names.len() as u64);
         let mut marks = self.0.marks.lock();
-        marks.add_batch(batch, names, self.0.clock.tokens(now, count));
+        marks.sources[self.1].add_batch(batch, names, self.0.clock.tokens(now, count));
         marks.fit(&self.0.memory);
     }
 
@@ -106,7 +130,7 @@ impl Store {
     /// The gate and delay of this batch, and of every earlier one, must have passed.
     pub fn clear(&self, batch: u64) {
         let mut marks = self.0.marks.lock();
-        marks.clear_batch(batch);
+        marks.sources[self.1].clear_batch(batch);
         marks.fit(&self.0.memory);
     }
 
@@ -121,10 +145,10 @@ impl Store {
         }
     }
 
-    /// Says whether the daemon knows of marks that it has not set. The store's own doubt, after
+    /// Says whether this source knows of marks that it has not set. The store's own doubt, after
     /// dropping marks, is separate.
     pub fn set_unsure(&self, unsure: bool) {
-        self.0.marks.lock().daemon_unsure = unsure;
+        self.0.marks.lock().sources[self.1].is_unsure = unsure;
     }
 
     /// Makes it unsure from `deadline` on. A leader moves that forward with its leadership, so one that
@@ -134,9 +158,9 @@ impl Store {
         self.0.claims.lock().leads_until = Some(self.0.clock.at(deadline));
     }
 
-    /// Says whether a daemon voids this store's claims. While none does, none is granted or confirmed.
+    /// Says whether this source voids claims. Unless all do, none is granted or confirmed.
     pub fn set_voiding(&self, is_voiding: bool) {
-        self.0.claims.lock().are_voided = is_voiding;
+        self.0.claims.lock().are_voided[self.1] = is_voiding;
     }
 
     fn has_claims(&self) -> bool {
@@ -163,22 +187,33 @@ impl Store {
         self.0.marks.lock().is_unsure(self.0.clock.now())
     }
 
+    /// Whether this source is a reason for that.
+    pub fn is_source_unsure(&self) -> bool {
+        self.0.marks.lock().sources[self.1].may_lack_one()
+    }
+
     /// How many marks live. A key counts again if a client has marked it too, or a far later batch.
     /// Ended marks count until the server frees them, since clients decide how long that takes.
     pub fn marks(&self) -> usize {
         self.0.marks.lock().len()
     }
 
-    /// The Bloom filter behind `absent:NAME:VALUE`, which answers nothing until it is built.
+    /// This source's part of the Bloom filter behind `absent:NAME:VALUE`, which answers nothing until it is built.
     /// A name has no colon and at most 42 bytes, so that every such key fits the protocol.
     pub fn add_filter(&self, name: &str) -> Filter {
-        Filter::new(self.clone(), self.0.filters.lock().register(name))
+        Filter::new(self.clone(), self.0.filters.lock().register(name, self.1))
+    }
+
+    /// Names all the filters that the file gives this source. None of them answers without this source's
+    /// part, and the others need not wait for it.
+    pub fn expect_filters<'n>(&self, names: impl Iterator<Item = &'n str>) {
+        self.0.filters.lock().expect(names, self.1);
     }
 
     /// Lets complete filters say "absent" until `deadline`. The daemon keeps moving it forward
     /// while its stream is current, so a stalled daemon silences them without doing anything.
     pub fn set_current_until(&self, deadline: Instant) {
-        self.0.filters.lock().current_until = self.0.clock.at(deadline);
+        self.0.filters.lock().sources[self.1].current_until = self.0.clock.at(deadline);
     }
 }
 
@@ -216,7 +251,7 @@ impl Shared {
 impl Store {
     /// The same marks always fill the same memory, so a simulation can be replayed.
     pub(crate) fn repeatable(memory_limit: u64) -> Self {
-        Self::with_hasher(memory_limit, SeedableRandomState::fixed())
+        Self::with_hasher(1, memory_limit, SeedableRandomState::fixed())
     }
 
     /// Stops its clock at `time`, for a simulation that has a clock of its own.
@@ -236,5 +271,7 @@ impl Store {
     }
 }
 
+#[cfg(test)]
+mod sharing_tests;
 #[cfg(test)]
 pub(crate) mod tests;

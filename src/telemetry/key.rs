@@ -11,7 +11,7 @@ use crate::schedule::{Owed, Pass};
 use crate::source::binlog::TrailedChange;
 use crate::store::Mark;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct KeyReport {
     pub mark: Mark,
     pub dry_run: bool,
@@ -81,7 +81,56 @@ pub struct ProblemInBrief {
     pub message: String,
 }
 
+impl KeyReport {
+    /// Adds what one source knows of the key.
+    pub fn add(&mut self, part: Self) {
+        part.rules.into_iter().for_each(|maker| maker.add_to(&mut self.rules));
+        self.disabled.extend(part.disabled);
+        self.disabled.sort();
+        self.disabled.dedup();
+        self.other_prefixes = part.other_prefixes;
+        shorten(&mut self.changes_remembered_seconds, part.changes_remembered_seconds);
+        for cache in part.caches {
+            match self.caches.iter_mut().find(|it| it.cache == cache.cache) {
+                Some(known) => known.add(cache),
+                None => self.caches.push(cache),
+            }
+        }
+    }
+}
+
+impl KeyInCache {
+    fn add(&mut self, Self { cached, changes, owed, recent, .. }: Self) {
+        self.cached = self.cached.or(cached);
+        self.changes.extend(changes);
+        self.changes.sort_by(|a, b| a.seconds_ago.total_cmp(&b.seconds_ago));
+        self.owed.extend(owed);
+        let RecentActions { remembered_seconds, deletes, purges } = &mut self.recent;
+        shorten(remembered_seconds, recent.remembered_seconds);
+        for (known, more) in [(deletes, recent.deletes), (purges, recent.purges)] {
+            known.extend(more);
+            known.sort_by(|a, b| a.seconds_ago.total_cmp(&b.seconds_ago));
+        }
+    }
+}
+
+/// Together, the sources remember only as far back as each of them does.
+fn shorten(seconds: &mut Option<f64>, other: Option<f64>) {
+    *seconds = seconds.iter().copied().chain(other).reduce(f64::min);
+}
+
 impl Maker {
+    /// A rule that several sources run is listed once, with all of their tables.
+    pub fn add_to(self, makers: &mut Vec<Self>) {
+        let is_same = |it: &&mut Self| {
+            (&it.rule, &it.cache, it.stands_in) == (&self.rule, &self.cache, self.stands_in)
+        };
+        let Some(known) = makers.iter_mut().find(is_same) else { return makers.push(self) };
+        known.certain |= self.certain;
+        let more = Vec::from_iter(self.tables.into_iter().filter(|it| !known.tables.contains(it)));
+        known.tables.extend(more);
+    }
+
     pub fn new(rule: &Rule, cache: &str, fit: Fit) -> Self {
         let tables = rule.tables.iter().map(ToString::to_string).collect();
         Self {

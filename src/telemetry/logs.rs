@@ -18,7 +18,7 @@ pub fn start(settings: Log) {
             .with_ansi(stderr().is_terminal())
             .fmt_fields(debug_fn(field).delimited(" "))
             .boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
     };
     // Libraries log frames and logins, and every error of theirs reaches us anyway.
     let ours = Targets::new().with_target("binsweep", settings.level);

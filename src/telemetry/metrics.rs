@@ -1,16 +1,16 @@
-//! Every metric. `docs/metrics.md` follows this file.
+//! The counters and the histogram. `docs/metrics.md` follows this file and `gauges`.
 
 use std::collections::HashMap;
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
+use super::gauges::gauges;
 use crate::cache::ERROR_REASONS;
 use crate::config::Config;
-use crate::health::status::{Role, Status};
-use crate::model::problem::Problem;
+use crate::health::status::Status;
 use crate::model::reason::Reason;
 use crate::rules::Rules;
 use crate::schedule::Pass;
@@ -22,6 +22,9 @@ const LAG_BUCKETS: [f64; 20] = [
 const VALID: &str = "the names and labels here are constants";
 
 /// What is counted as it happens. Gauges are made from a `Status` at each scrape.
+///
+/// Each source has one of these, and all of a daemon's have one registry. The counters that have both a
+/// rule and a cache are shared too, since a series for each source would multiply them.
 pub struct Metrics {
     registry: Registry,
     pub lag: HistogramVec,
@@ -39,7 +42,7 @@ pub struct Metrics {
     pub checkpoint_errors: IntCounter,
 }
 
-fn registered<C: Collector + Clone + 'static>(
+pub(super) fn registered<C: Collector + Clone + 'static>(
     registry: &Registry,
     collector: prometheus::Result<C>,
 ) -> C {
@@ -50,9 +53,28 @@ fn registered<C: Collector + Clone + 'static>(
 
 impl Metrics {
     pub fn new(config: &Config) -> Self {
-        let registry = Registry::new();
-        let counter = |name: &str, labels: &[&str], help: &str| {
-            registered(&registry, IntCounterVec::new(Opts::new(name, help), labels))
+        Self::within(&Registry::new(), &mut HashMap::new(), config)
+    }
+
+    pub fn of_each<'a>(sources: impl Iterator<Item = &'a Config>) -> Vec<Self> {
+        let (registry, mut shared) = (Registry::new(), HashMap::new());
+        sources.map(|config| Self::within(&registry, &mut shared, config)).collect()
+    }
+
+    /// `shared` has the counters that another source has made already, by name.
+    fn within(
+        registry: &Registry,
+        shared: &mut HashMap<&'static str, IntCounterVec>,
+        config: &Config,
+    ) -> Self {
+        let mut counter = |name, labels: &[&str], help: &str| {
+            let new = || registered(registry, IntCounterVec::new(Opts::new(name, help), labels));
+            shared.entry(name).or_insert_with(new).clone()
+        };
+        let source = source_label(config.name.as_deref());
+        let of_source = |name: &str, help: &str| Opts::new(name, help).const_labels(source.clone());
+        let own_counter = |name, labels: &[&str], help| {
+            registered(registry, IntCounterVec::new(of_source(name, help), labels))
         };
         let lag = HistogramOpts::new(
             "binsweep_invalidation_lag_seconds",
@@ -60,10 +82,13 @@ impl Metrics {
         );
         let metrics = Self {
             lag: registered(
-                &registry,
-                HistogramVec::new(lag.buckets(LAG_BUCKETS.into()), &["cache", "pass"]),
+                registry,
+                HistogramVec::new(
+                    lag.const_labels(source.clone()).buckets(LAG_BUCKETS.into()),
+                    &["cache", "pass"],
+                ),
             ),
-            rows: counter("binsweep_rows_total", &["rule"], "Row changes matched"),
+            rows: own_counter("binsweep_rows_total", &["rule"], "Row changes matched"),
             deletes: counter(
                 "binsweep_deletes_total",
                 &["rule", "cache", "pass"],
@@ -79,7 +104,7 @@ impl Metrics {
                 &["rule", "cache", "reason"],
                 "Actions that failed",
             ),
-            parked: counter("binsweep_parked_total", &["cache"], "Actions parked in RabbitMQ"),
+            parked: own_counter("binsweep_parked_total", &["cache"], "Actions parked in RabbitMQ"),
             unknown_keys: counter(
                 "binsweep_unknown_keys_total",
                 &["rule", "reason"],
@@ -97,12 +122,15 @@ impl Metrics {
                 &["rule"],
                 "Lookup queries that gave no row",
             ),
-            replays: counter("binsweep_replays_total", &["cause"], "Replays that became owed"),
+            replays: own_counter("binsweep_replays_total", &["cause"], "Replays that became owed"),
             checkpoint_errors: registered(
-                &registry,
-                IntCounter::new("binsweep_checkpoint_errors_total", "Failed saves"),
+                registry,
+                IntCounter::with_opts(of_source(
+                    "binsweep_checkpoint_errors_total",
+                    "Failed saves",
+                )),
             ),
-            registry,
+            registry: registry.clone(),
         };
         for cause in ["broker", "cache", "replica", "memory", "rules"] {
             metrics.replays.with_label_values(&[cause]);
@@ -144,143 +172,29 @@ impl Metrics {
         let families = [self.registry.gather(), gauges(status).gather()].concat();
         TextEncoder::new().encode_to_string(&families).expect(VALID)
     }
-}
 
-/// Summed over the other labels.
-pub(super) fn totals_by_rule(counter: &IntCounterVec) -> HashMap<String, u64> {
-    let mut totals = HashMap::new();
-    for series in counter.collect().iter().flat_map(|family| family.get_metric()) {
-        for rule in series.get_label().iter().filter(|label| label.name() == "rule") {
-            *totals.entry(rule.value().into()).or_default() +=
-                series.get_counter().get_value() as u64;
-        }
-    }
-    totals
-}
-
-fn gauges(status: &Status) -> Registry {
-    let registry = Registry::new();
-    let gauge = |name: &str, labels: &[&str], help: &str| {
-        let gauge = registered(&registry, GaugeVec::new(Opts::new(name, help), labels));
-        move |values: &[&str], figure: f64| gauge.with_label_values(values).set(figure)
-    };
-    let single = |name, figure: f64, help| gauge(name, &[], help)(&[], figure);
-    single(
-        "binsweep_leader",
-        matches!(status.role, Role::Leader(_)).into(),
-        "1 on the instance that reads the binlog",
-    );
-    single(
-        "binsweep_rules_reload_failed",
-        status.reload_error.is_some().into(),
-        "1 while the file's rules are not the ones that are running",
-    );
-    let problem = gauge(
-        "binsweep_problem",
-        &["kind", "severity", "subject", "fix"],
-        "1 for each problem in the daemon's verdict",
-    );
-    let start = gauge(
-        "binsweep_problem_start_time_seconds",
-        &["kind", "severity", "subject"],
-        "When the problem began, in seconds since 1970",
-    );
-    for Problem { kind, subject, fix, since, .. } in &status.problems {
-        problem(&[kind.label(), kind.level().label(), subject, fix], 1.0);
-        start(&[kind.label(), kind.level().label(), subject], (since.0 / 1_000_000) as f64);
-    }
-    // A standby's zeros would distort every average and minimum.
-    let Role::Leader(status) = &status.role else { return registry.clone() };
-    let (backlog, dead) =
-        status.broker.as_ref().map_or((0, 0), |broker| (broker.backlog, broker.dead_letters));
-    if let Some(is_held) = status.lease_held {
-        single(
-            "binsweep_lease_held",
-            is_held.into(),
-            "0 while the leader cannot renew its leadership",
-        );
-    }
-    if let Some(seconds) = status.source.retention_seconds {
-        single(
-            "binsweep_binlog_retention_seconds",
-            seconds as f64,
-            "How long the source keeps its binlogs",
-        );
-    }
-    single("binsweep_source_up", status.source.up.into(), "1 while the binlog is being streamed");
-    single(
-        "binsweep_checkpoint_age_seconds",
-        status.checkpoint.age_seconds,
-        "How far the saved position trails the source",
-    );
-    single("binsweep_owed_bytes", status.owed.bytes as f64, "Memory held by owed work");
-    single("binsweep_owed_replays", status.owed.replays as f64, "Replays that are not finished");
-    single("binsweep_retry_backlog", backlog as f64, "Messages waiting in RabbitMQ");
-    single("binsweep_dead_letters", dead as f64, "Messages set aside in RabbitMQ");
-    single("binsweep_marks", status.store.marks as f64, "Live marks");
-    single(
-        "binsweep_store_unsure",
-        status.store.unsure.into(),
-        "1 while every key reads as marked",
-    );
-    if let Some(broker) = &status.broker {
-        single("binsweep_broker_up", broker.up.into(), "1 while RabbitMQ takes messages");
-    }
-
-    let up = gauge("binsweep_cache_up", &["cache"], "1 while the cache answers and takes deletes");
-    let oldest = gauge(
-        "binsweep_oldest_owed_seconds",
-        &["cache", "pass"],
-        "Age of the oldest change still owed this delete",
-    );
-    let purges = gauge("binsweep_owed_purges", &["cache"], "Rules whose purge is not finished");
-    for cache in &status.caches {
-        up(&[&cache.name], cache.up.into());
-        oldest(&[&cache.name, Pass::First.label()], cache.oldest_first_seconds);
-        oldest(&[&cache.name, Pass::Second.label()], cache.oldest_second_seconds);
-        purges(&[&cache.name], cache.owed_purges.len() as f64);
-    }
-
-    let wait = gauge(
-        "binsweep_gate_wait_seconds",
-        &["server"],
-        "How long the gate has waited for this server",
-    );
-    let left_out = gauge(
-        "binsweep_replica_left_out",
-        &["server"],
-        "1 while the gate does not wait for this replica",
-    );
-    wait(&[&status.source.address], status.source.gate_wait_seconds);
-    for replica in &status.replicas {
-        wait(&[&replica.address], replica.gate_wait_seconds);
-        left_out(&[&replica.address], replica.left_out.into());
-    }
-
-    let audited = Opts::new("binsweep_audited_keys_total", "Keys that the audit has judged");
-    let audited = registered(&registry, IntCounterVec::new(audited, &["rule", "cache", "verdict"]));
-    let stale =
-        gauge("binsweep_stale_keys", &["cache"], "Keys that the audit knows to be stale now");
-    let uncovered = gauge(
-        "binsweep_uncovered_keys",
-        &["cache"],
-        "Keys that no rule covers and that are not ignored",
-    );
-    let unused = gauge("binsweep_unused_templates", &["cache"], "Templates that no key fits");
-    for audit in status.audit.iter().flatten() {
-        for (rule, tally) in &audit.by_rule {
-            for (verdict, count) in
-                [("fresh", tally.fresh), ("stale", tally.stale), ("unknown", tally.unknown)]
+    /// For each of the counters: its totals by rule, summed over the other labels.
+    pub(super) fn totals_by_rule<const N: usize>(
+        &self,
+        names: [&str; N],
+    ) -> [HashMap<String, u64>; N] {
+        let families = self.registry.gather();
+        names.map(|name| {
+            let mut totals = HashMap::new();
+            for series in
+                families.iter().filter(|it| it.name() == name).flat_map(|it| it.get_metric())
             {
-                audited.with_label_values(&[rule, &*audit.cache, verdict]).inc_by(count);
+                for rule in series.get_label().iter().filter(|label| label.name() == "rule") {
+                    *totals.entry(rule.value().into()).or_default() +=
+                        series.get_counter().get_value() as u64;
+                }
             }
-        }
-        stale(&[&audit.cache], audit.stale_keys as f64);
-        uncovered(&[&audit.cache], audit.uncovered_keys as f64);
-        unused(&[&audit.cache], audit.unused_templates as f64);
+            totals
+        })
     }
+}
 
-    let ready = gauge("binsweep_bloom_ready", &["bloom"], "1 while the filter is complete");
-    status.blooms.iter().for_each(|bloom| ready(&[&bloom.name], bloom.ready.into()));
-    registry.clone()
+/// `[source]` has no name, and its series have no such label.
+pub(super) fn source_label(name: Option<&str>) -> HashMap<String, String> {
+    name.map(|name| ("source".into(), name.into())).into_iter().collect()
 }

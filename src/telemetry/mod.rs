@@ -1,6 +1,7 @@
 //! Every metric, the logs and the HTTP endpoints. None of them carries a key, a row's value or a
 //! password.
 
+mod gauges;
 pub mod http;
 mod key;
 pub mod logs;

@@ -1,14 +1,15 @@
 //! The status page. It is made here whole, and reloads itself, so it needs no script.
 
+use std::collections::BTreeSet;
+
 use bytesize::ByteSize;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::Metrics;
-use super::metrics::totals_by_rule;
 use crate::health::LATE;
-use crate::health::status::{Leading, Role, Status, Tally};
+use crate::health::status::{CacheStatus, Following, Leading, Role, Status, Tally};
 use crate::model::position::Position;
-use crate::model::problem::Level;
+use crate::model::problem::{Level, on_sources};
 
 pub fn render(metrics: &Metrics, status: &Status) -> String {
     let role = if matches!(status.role, Role::Leader(_)) { "leader" } else { "standby" };
@@ -27,7 +28,9 @@ pub fn render(metrics: &Metrics, status: &Status) -> String {
                 h1 { "binsweep " small { (role) @if status.dry_run { ", dry run" } } }
                 (verdict(status))
                 @if let Role::Leader(leading) = &status.role {
-                    (summary(leading)) (caches(leading)) (servers(leading))
+                    (summary(leading))
+                    @if leading.sources.iter().any(|it| it.name.is_some()) { (sources(leading, status)) }
+                    (caches(leading)) (servers(leading))
                 }
                 (rules(metrics, status))
                 footer {
@@ -54,7 +57,7 @@ fn verdict(status: &Status) -> Markup {
         ul #problems {
             @for problem in &status.problems {
                 li {
-                    span .(class(problem.kind.level())) { (problem.subject) } ": "
+                    span .(class(problem.kind.level())) { (problem.subject) (on_sources(&problem.sources)) } ": "
                     span .message { (problem.message) }
                     small {
                         code { (problem.kind.label()) } " since " (problem.start()) ". Fix: " (problem.fix) "."
@@ -67,17 +70,17 @@ fn verdict(status: &Status) -> Markup {
 }
 
 fn summary(leading: &Leading) -> Markup {
-    let worst = |ages: &mut dyn Iterator<Item = f64>| ages.fold(0.0, f64::max);
-    let first = worst(&mut leading.caches.iter().map(|cache| cache.oldest_first_seconds));
-    let second = worst(&mut leading.caches.iter().map(|cache| cache.oldest_second_seconds));
-    let keys: usize = leading.caches.iter().map(|cache| cache.owed_keys).sum();
+    let total = |figure: fn(&Following) -> usize| leading.sources.iter().map(figure).sum::<usize>();
+    let worst =
+        |pass: usize| leading.sources.iter().map(|it| it.lag_seconds()[pass]).fold(0.0, f64::max);
+    let (first, second, keys) = (worst(0), worst(1), total(owed_keys));
     html! {
         dl {
             @if let Some(audits) = &leading.audit { (audit(audits.iter().map(|it| it.recent).sum())) }
             div { dt { "Lag, first delete" } dd .bad[first > LATE.as_secs_f64()] { (seconds(first)) } }
             div { dt { "Lag, second delete" } dd { (seconds(second)) } }
-            div { dt { "Keys owed (" (ByteSize(leading.owed.bytes as u64)) ")" } dd { (keys) } }
-            div { dt { "Replays owed" } dd { (leading.owed.replays) } }
+            div { dt { "Keys owed (" (ByteSize(total(|it| it.owed.bytes) as u64)) ")" } dd { (keys) } }
+            div { dt { "Replays owed" } dd { (total(|it| it.owed.replays)) } }
             div { dt { "Marks" } dd { @if leading.store.unsure { "unsure" } @else { (leading.store.marks) } } }
         }
     }
@@ -95,54 +98,89 @@ fn audit(Tally { fresh, stale, unknown }: Tally) -> Markup {
     }
 }
 
-fn caches(leading: &Leading) -> Markup {
-    let columns =
-        ["Name", "Address", "State", "First delete", "Second delete", "Keys owed", "Purges owed"];
+fn owed_keys(following: &Following) -> usize {
+    following.caches.iter().map(|cache| cache.owed_keys).sum()
+}
+
+fn sources(leading: &Leading, status: &Status) -> Markup {
+    let columns = ["Name", "State", "First delete", "Second delete", "Keys owed", "Problems"];
     let rows = html! {
-        @for cache in &leading.caches {
+        @for following in &leading.sources {
+            @let [first, second] = following.lag_seconds();
+            @let is_own = |name: &_| Some(name) == following.name.as_ref();
             tr {
-                td { (cache.name) }
-                td { code { (cache.address) } }
-                (state(cache.up, "down"))
-                td { (seconds(cache.oldest_first_seconds)) }
-                td { (seconds(cache.oldest_second_seconds)) }
-                td { (cache.owed_keys) }
-                td { @if cache.owed_purges.is_empty() { "none" } @else { (cache.owed_purges.join(", ")) } }
+                td { (following.name.as_deref().unwrap_or_default()) }
+                (state(following.source.up, "down"))
+                td .bad[first > LATE.as_secs_f64()] { (seconds(first)) }
+                td { (seconds(second)) }
+                td { (owed_keys(following)) }
+                td { (status.problems.iter().filter(|it| it.sources.iter().any(is_own)).count()) }
             }
         }
     };
-    table("Caches", &columns, rows)
+    table("Sources", &columns, rows)
+}
+
+/// Each with the worst that any source has to say of it.
+fn caches(leading: &Leading) -> Markup {
+    let columns =
+        ["Name", "Address", "State", "First delete", "Second delete", "Keys owed", "Purges owed"];
+    let all = || leading.sources.iter().flat_map(|following| &following.caches);
+    let row = |cache: &CacheStatus| {
+        let same = || all().filter(|it| it.name == cache.name);
+        let worst = |age: fn(&CacheStatus) -> f64| seconds(same().map(age).fold(0.0, f64::max));
+        let purges = BTreeSet::from_iter(same().flat_map(|it| &it.owed_purges).map(String::as_str));
+        html! {
+            tr {
+                td { (cache.name) }
+                td { code { (cache.address) } }
+                (state(same().all(|it| it.up), "down"))
+                td { (worst(|it| it.oldest_first_seconds)) }
+                td { (worst(|it| it.oldest_second_seconds)) }
+                td { (same().map(|it| it.owed_keys).sum::<usize>()) }
+                td { @if purges.is_empty() { "none" } @else { (Vec::from_iter(purges).join(", ")) } }
+            }
+        }
+    };
+    // A source that is not being followed lists none.
+    let listed = leading.sources.iter().map(|it| &it.caches).find(|it| !it.is_empty());
+    table("Caches", &columns, html! { @for cache in listed.into_iter().flatten() { (row(cache)) } })
 }
 
 fn servers(leading: &Leading) -> Markup {
-    let Leading { source, checkpoint, .. } = leading;
+    let brokers = || leading.sources.iter().filter_map(|it| it.broker.as_ref());
     let rows = html! {
-        tr {
-            td { "Source" }
-            td { code { (source.address) } }
-            (state(source.up, "down"))
-            td { (seconds(source.gate_wait_seconds)) }
-            td {
-                "read to " (place(&source.position)) br;
-                "saved at " (place(&checkpoint.position)) ", " (seconds(checkpoint.age_seconds)) " behind"
-            }
-        }
-        @for replica in &leading.replicas {
+        @for Following { name, source, checkpoint, replicas, .. } in &leading.sources {
             tr {
-                td { "Replica" }
-                td { code { (replica.address) } }
-                (state(replica.up && !replica.left_out, if replica.left_out { "left out" } else { "down" }))
-                td { (seconds(replica.gate_wait_seconds)) }
-                td {}
+                td { "Source" @if let Some(name) = name { " " (name) } }
+                td { code { (source.address) } }
+                (state(source.up, "down"))
+                td { (seconds(source.gate_wait_seconds)) }
+                td {
+                    "read to " (place(&source.position)) br;
+                    "saved at " (place(&checkpoint.position)) ", " (seconds(checkpoint.age_seconds)) " behind"
+                }
+            }
+            @for replica in replicas {
+                tr {
+                    td { "Replica" @if let Some(name) = name { " of " (name) } }
+                    td { code { (replica.address) } }
+                    (state(replica.up && !replica.left_out, if replica.left_out { "left out" } else { "down" }))
+                    td { (seconds(replica.gate_wait_seconds)) }
+                    td {}
+                }
             }
         }
-        @if let Some(broker) = &leading.broker {
+        @if let Some(broker) = brokers().next() {
             tr {
                 td { "RabbitMQ" }
                 td { code { (broker.address) } }
-                (state(broker.up, "down"))
+                (state(brokers().all(|it| it.up), "down"))
                 td {}
-                td { (broker.backlog) " parked, " (broker.dead_letters) " dead letters" }
+                td {
+                    (brokers().map(|it| it.backlog).sum::<u64>()) " parked, "
+                    (brokers().map(|it| it.dead_letters).sum::<u64>()) " dead letters"
+                }
             }
         }
     };
@@ -150,8 +188,12 @@ fn servers(leading: &Leading) -> Markup {
 }
 
 fn rules(metrics: &Metrics, status: &Status) -> Markup {
-    let counters = [&metrics.rows, &metrics.deletes, &metrics.deletes_found, &metrics.unknown_keys];
-    let totals = counters.map(totals_by_rule);
+    let totals = metrics.totals_by_rule([
+        "binsweep_rows_total",
+        "binsweep_deletes_total",
+        "binsweep_deletes_found_total",
+        "binsweep_unknown_keys_total",
+    ]);
     let rows = html! {
         @for rule in &status.rules {
             tr {

@@ -59,7 +59,7 @@ impl Heads {
             };
             if !self.0.contains_key(&layout.name) {
                 let rows = inspector
-                    .reader
+                    .reader()
                     .find((layout, &whole), &columns, &[&[Vec::new()]], ROWS.0)
                     .await?;
                 self.0.insert(
@@ -69,7 +69,7 @@ impl Heads {
             }
             let has_number = matches!(primary.columns[..], [only] if matches!(layout.kinds[only], Kind::Integer { .. }));
             let named = inspector
-                .reader
+                .reader()
                 .find(
                     (layout, &primary),
                     &columns,

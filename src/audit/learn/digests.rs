@@ -107,7 +107,7 @@ impl Preimages {
         };
         for _ in 0..ROWS.0 / ROWS.1 {
             inspector.pace.wait(ROWS.1 / 10).await;
-            let rows = inspector.reader.step(&mut walk, ROWS.1).await?;
+            let rows = inspector.reader().step(&mut walk, ROWS.1).await?;
             for row in &rows {
                 let cells = layout.cells_for(&rule, row);
                 for (name, placeholder) in forms

@@ -73,7 +73,7 @@ pub async fn learn(
     shapes: &[Shape],
     mut show: impl FnMut(usize),
 ) -> Result<Vec<Lesson>, Error> {
-    let (reader, mut layouts) = (&mut inspector.reader, Vec::new());
+    let (reader, mut layouts) = (inspector.reader(), Vec::new());
     let context = context::of(source, &mut reader.catalogue).await?;
     for name in reader
         .catalogue

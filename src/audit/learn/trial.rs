@@ -78,7 +78,7 @@ impl Learner<'_> {
         let (rule, forms) = draft.exact_forms(layout, &self.context)?;
         Family::new(
             rule,
-            forms.into_iter().map(|form| (Some(layout.clone()), form.into())).collect(),
+            forms.into_iter().map(|form| (0, Some(layout.clone()), form.into())).collect(),
         )
     }
 
@@ -294,7 +294,7 @@ impl Learner<'_> {
                     );
                     let found = self
                         .inspector
-                        .reader
+                        .reader()
                         .find(
                             (parent, &path),
                             &columns,

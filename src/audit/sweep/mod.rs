@@ -14,14 +14,13 @@ use crate::audit::inspector::{EXAMPLES, Inspector};
 use crate::audit::panel::Judgement;
 use crate::audit::second_look::{Court, Policy, SecondLook};
 use crate::audit::templates::Templates;
-use crate::audit::{Board, Census, Error, Verdict, Watchlist, hash};
+use crate::audit::{Board, Census, Error, Sources, Verdict, Watchlist, hash};
 use crate::base::time::Time;
 use crate::cache::Pace;
 use crate::config::{Audit, Config, rule_targets};
 use crate::model::actions::Action;
 use crate::model::ids::CacheId;
 use crate::model::keys::Name;
-use crate::rules::Rules;
 
 const MAX_CHUNK: usize = 10_000;
 const MAX_SUSPECTS: usize = 10_000;
@@ -44,6 +43,8 @@ pub struct Auditor {
     pub inspector: Inspector,
     second_look: SecondLook,
     scope: Scope,
+    /// There are sources that it does not read.
+    is_partial: bool,
     templates: Arc<Templates>,
     /// By template. `None` if its keys cannot be paired with rows.
     families: HashMap<usize, Option<Arc<Family>>>,
@@ -79,8 +80,9 @@ impl Opinion {
 }
 
 impl Auditor {
+    /// `config` gives the caches and the delay.
     pub async fn open(
-        (config, rules): (&Config, &Rules),
+        (config, sources): (&Config, &Sources),
         cache: CacheId,
         (audit, pace): (Audit, Arc<Pace>),
         scope: Scope,
@@ -94,13 +96,15 @@ impl Auditor {
                 + settings.purge_interval
                 + Duration::from_secs(30),
         };
-        let templates = Arc::new(Templates::of(&config.source, rules, cache).await?);
+        let templates = Arc::new(Templates::of(sources, cache).await?);
         for template in &templates.all {
             board.lock().totals.entry(template.rule.name.clone()).or_default();
         }
         let (families, courts, chunk, awaiting, to_walk, attended) = Default::default();
+        let servers = Vec::from_iter(sources.list.iter().map(|(source, _)| source));
         Ok(Self {
-            inspector: Inspector::open(&config.source, settings, targets, pace).await?,
+            is_partial: sources.is_partial,
+            inspector: Inspector::open(&servers, settings, targets, pace).await?,
             second_look: SecondLook::new(board, watchlist, policy),
             scope,
             templates,
@@ -214,16 +218,15 @@ impl Auditor {
         }
         let (template, mut forms) = (&self.templates.all[index], Vec::new());
         // A glob's keys are not the row's own, so nothing says what they should hold.
-        for (table, form) in
-            template.forms.iter().filter(|(_, form)| form.action != Action::Pattern)
+        for (source, table, form) in
+            template.forms.iter().filter(|(.., form)| form.action != Action::Pattern)
         {
-            forms.push((self.inspector.reader.describe(table).await?, form.clone()));
+            let layout = self.inspector.readers[*source].describe(table).await?;
+            forms.push((*source, layout, form.clone()));
         }
-        Ok(self
-            .families
-            .entry(index)
-            .or_insert(Family::new(template.rule.clone(), forms).map(Arc::new))
-            .clone())
+        let family = Family::new(template.rule.clone(), forms)
+            .map(|it| Arc::new(Family { is_partial: it.is_partial || self.is_partial, ..it }));
+        Ok(self.families.entry(index).or_insert(family).clone())
     }
 
     /// Learns anew from these leads, and from earlier ones if they are too few.
@@ -339,7 +342,7 @@ impl Auditor {
 
     async fn suspect(&mut self, court: &Court, leads: &[Lead]) -> Result<(), Error> {
         self.second_look
-            .suspect(&mut self.inspector, court, leads, &self.templates.context)
+            .suspect(&mut self.inspector, court, leads, &self.templates.contexts)
             .await?;
         self.wait_until(|suspects| suspects < MAX_SUSPECTS).await
     }
@@ -395,7 +398,7 @@ impl Auditor {
                 }
             }
             self.second_look
-                .suspect(&mut self.inspector, &court, &suspects, &self.templates.context)
+                .suspect(&mut self.inspector, &court, &suspects, &self.templates.contexts)
                 .await?;
         }
         Ok(())

@@ -30,13 +30,13 @@ impl Auditor {
                 let mut left = self.scope.keys.map_or(usize::MAX, |keys| keys.max(LEAST_ROWS));
                 while left > 0 {
                     self.inspector.pace.wait(step / CHEAPER).await;
-                    let rows = self.inspector.reader.step(&mut walk, step).await?;
+                    let rows = self.inspector.readers[member.source].step(&mut walk, step).await?;
                     for (row, probe) in
                         rows.iter().filter_map(|row| Some((row, member.path.probe_for(row)?)))
                     {
                         let names = self
                             .inspector
-                            .names_of(&family, member, row, &self.templates.context)
+                            .names_of(&family, member, row, &self.templates.contexts)
                             .await?;
                         let is_wanted = |name: &Name| {
                             self.awaiting.contains_key(&hash(name))

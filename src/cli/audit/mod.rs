@@ -8,14 +8,15 @@ use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select_all;
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::outcome::Outcome;
-use super::{Failure, progress_bar, remote, rule_named};
+use super::{Failure, File, label, progress_bar, remote};
 use crate::audit::learn::{self, Lesson, RuleDraft};
-use crate::audit::{self, Auditor, Board, Census, Scope, Watchlist};
+use crate::audit::{self, Auditor, Board, Census, Scope, Sources, Watchlist};
 use crate::base::time::{Time, every};
 use crate::cache::{self, CacheSettings, Pace};
 use crate::check;
@@ -23,6 +24,7 @@ use crate::config::{self, Config};
 use crate::engine::shadow::Shadow;
 use crate::model::ids::CacheId;
 use crate::model::problem::Kind;
+use crate::rules::Rules;
 use crate::source::binlog::Survey;
 
 /// Keys a second. The daemon's `audit.rate` is lower, since nobody waits for that.
@@ -49,29 +51,42 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub(super) async fn execute(self, config: Arc<Config>, json: bool) -> Result<(), Failure> {
-        let rule = self.rule.as_deref().map(|name| rule_named(&config, name)).transpose()?;
-        require_fitting_rules(&config, self.rule.as_deref()).await?;
+    pub(super) async fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
+        let (config, wanted) = (&file.sources[0], file.rules_named(self.rule.as_slice())?);
+        for (config, rules) in &wanted {
+            require_fitting_rules(config, rules).await?;
+        }
+        let rule = wanted.first().and_then(|(_, rules)| rules.named(self.rule.as_deref()?));
         let scope = Scope { rule: rule.map(|it| it.name.clone()), keys: Some(self.keys as usize) };
-        let address = self.address.clone().unwrap_or_else(|| remote::local_address(&config));
-        let (mut shadow, bar, mut outcomes) =
-            (Shadow::start(config.clone()), progress_bar()?, Vec::new());
-        let daemon_settled = shadow.not_beyond.clone();
+        let sources =
+            Sources::of(file.sources.iter().map(Arc::as_ref), file.deployment.sources.len());
+        let address =
+            self.address.clone().unwrap_or_else(|| remote::local_address(&file.deployment));
+        let commons = Vec::from_iter(file.commons());
+        let shadows =
+            commons.iter().zip(&file.sources).map(|(it, config)| Shadow::start(it, config.clone()));
+        let (mut shadows, bar, mut outcomes) =
+            (Vec::from_iter(shadows), progress_bar()?, Vec::new());
+        let daemon_settled = Vec::from_iter(shadows.iter().map(|it| it.not_beyond.clone()));
         for (id, cache) in CacheId::each(&config.caches)
             .filter(|(id, _)| rule.is_none_or(|it| it.caches.contains(id)))
         {
-            let shared = (Arc::new(Mutex::default()), shadow.watchlist(id));
+            let shared = (Arc::new(Mutex::default()), commons[0].caches[id.0].watchlist.clone());
             let result = tokio::select! {
-                result = self.audit(&config, id, scope.clone(), shared.clone()) => result,
-                failure = shadow.run() => Err(Failure::Failed(failure))?,
+                result = self.audit((config, &sources), id, scope.clone(), shared.clone()) => result,
+                (failure, ..) = select_all(shadows.iter_mut().map(|it| Box::pin(it.run()))) => Err(Failure::Failed(failure))?,
                 never = show(&bar, &shared.0) => never,
                 never = follow_daemon(&address, &daemon_settled) => never,
             };
             bar.finish_and_clear();
             let (census, lessons) = result.map_err(|error| match error {
-                audit::Error::Source(error) => {
+                audit::Error::Source(error) if file.sources.len() == 1 => {
                     Failure::Failed(check::cannot_use(&config.source.endpoint, &error))
                 }
+                audit::Error::Source(_) => {
+                    Failure::Failed(format!("{error}\n  fix: {}", error.fix()))
+                }
+                audit::Error::SourceAt(at, error) => Failure::Failed(check::cannot_use(at, &error)),
                 audit::Error::Cache(error) => cannot_read(cache, error),
             })?;
             outcomes.push(Outcome {
@@ -81,8 +96,8 @@ impl Audit {
                 board: std::mem::take(&mut shared.0.lock()),
             });
         }
-        drop(shadow);
-        let repaired = if self.repair { repair::all(&config, &mut outcomes).await } else { Ok(()) };
+        drop(shadows);
+        let repaired = if self.repair { repair::all(file, &mut outcomes).await } else { Ok(()) };
         let reported = outcome::report_all(&outcomes, json);
         repaired.and(reported)
     }
@@ -90,22 +105,21 @@ impl Audit {
     /// With a lesson for each uncovered shape, unless it is about one rule.
     async fn audit(
         &self,
-        config: &Config,
+        (config, sources): (&Config, &Sources),
         id: CacheId,
         scope: Scope,
         shared: (Arc<Mutex<Board>>, Arc<Watchlist>),
     ) -> Result<(Census, Vec<Lesson>), audit::Error> {
         let pace = Pace::new(Some(RATE.min(config.caches[id].purge_rate)));
         let settings = (config::Audit { rate: RATE, repair: false }, pace.into());
-        let mut auditor =
-            Auditor::open((config, &config.rules), id, settings, scope, shared).await?;
+        let mut auditor = Auditor::open((config, sources), id, settings, scope, shared).await?;
         let mut census = auditor.sweep().await?;
         auditor.wait_until(|suspects| suspects == 0).await?;
         let mut lessons = Vec::new();
         match &self.rule {
             Some(rule) => census.unused.retain(|it| *it.rule == **rule),
             None => {
-                let ignores_case = auditor.inspector.reader.catalogue.server.ignores_case();
+                let ignores_case = auditor.inspector.reader().catalogue.server.ignores_case();
                 let wanted = |schema: &str| {
                     config
                         .rules
@@ -123,26 +137,21 @@ impl Audit {
                 fit_to_file(config, id, &mut lessons).await?;
             }
         }
-        auditor.inspector.reader.hang_up().await;
+        auditor.inspector.hang_up().await;
         Ok((census, lessons))
     }
 }
 
 /// A rule that does not fit its table has no keys to judge, and the audit would pass in silence.
-async fn require_fitting_rules(config: &Config, only: Option<&str>) -> Result<(), Failure> {
-    let rules = config
-        .rules
-        .for_caches()
-        .filter(|rule| only.is_none_or(|name| *rule.name == *name))
-        .cloned()
-        .collect();
-    let survey = Survey::of(&config.source, &rules).await;
+async fn require_fitting_rules(config: &Config, rules: &Rules) -> Result<(), Failure> {
+    let survey = Survey::of(&config.source, rules).await;
     let mut survey = survey
         .map_err(|error| Failure::Failed(check::cannot_use(&config.source.endpoint, &error)))?;
     survey.catalogue.hang_up().await;
     match survey.findings().into_iter().find(|it| it.kind == Some(Kind::RuleBroken)) {
         Some(it) => Err(Failure::Failed(format!(
-            "{}: {}\n  fix: {}",
+            "{}{}: {}\n  fix: {}",
+            label(config),
             it.subject,
             it.message,
             it.fix.unwrap_or_default()
@@ -203,8 +212,8 @@ async fn show<T>(bar: &ProgressBar, board: &Mutex<Board>) -> T {
     }
 }
 
-/// Keeps `settled` at the time before which a daemon has done all deletes, or at `None` if none leads.
-async fn follow_daemon<T>(address: &str, settled: &Mutex<Option<Time>>) -> T {
+/// Keeps each of `settled` at the time before which a daemon has done all deletes, or at `None` if none leads.
+async fn follow_daemon<T>(address: &str, settled: &[Arc<Mutex<Option<Time>>>]) -> T {
     /// A daemon calls itself current until it has heard nothing for about so long.
     const SLACK: Duration = Duration::from_millis(1500);
     let mut ticks = every(Duration::from_millis(500));
@@ -214,15 +223,15 @@ async fn follow_daemon<T>(address: &str, settled: &Mutex<Option<Time>>) -> T {
         let status = remote::ask::<Value>(address, remote::Method::GET, "/status", b"")
             .await
             .unwrap_or_default();
-        let caches = status["caches"]
-            .as_array()
-            .filter(|_| status["dry_run"] == false)
-            .into_iter()
-            .flatten();
+        let sources =
+            status["sources"].as_array().map_or(std::slice::from_ref(&status), Vec::as_slice);
+        let caches = sources.iter().filter_map(|it| it["caches"].as_array()).flatten();
+        let caches = caches.filter(|_| status["dry_run"] == false);
         let waits = caches.filter_map(|cache| {
             Duration::try_from_secs_f64(cache["oldest_second_seconds"].as_f64()?).ok()
         });
-        *settled.lock() = waits.max().map(|wait| asked - wait.max(SLACK));
+        let time = waits.max().map(|wait| asked - wait.max(SLACK));
+        settled.iter().for_each(|settled| *settled.lock() = time);
     }
 }
 

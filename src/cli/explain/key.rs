@@ -8,7 +8,7 @@ use serde_json::json;
 use super::conclusion::{conclude, describe_fate, describe_owed};
 use crate::audit::{KeyVerdict, Verdict};
 use crate::cache::words::printable;
-use crate::cli::{Failure, remote, report};
+use crate::cli::{Failure, File, remote, report};
 use crate::config::Config;
 use crate::model::ids::CacheId;
 use crate::state;
@@ -19,14 +19,14 @@ const STANDBY_FIX: &str =
     "give the leader's address with --address; `binsweep status` names its host";
 
 pub async fn explain(
-    load: impl Fn() -> Result<Config, Failure>,
+    load: impl Fn() -> Result<File, Failure>,
     key: &[u8],
     address: Option<String>,
     json: bool,
 ) -> Result<(), Failure> {
-    let (address, config) = match address {
+    let (address, file) = match address {
         Some(address) => (address, None),
-        None => load().map(|config| (remote::local_address(&config), Some(config)))?,
+        None => load().map(|file| (remote::local_address(&file.deployment), Some(file)))?,
     };
     let (error, fix) =
         match remote::ask::<Option<KeyReport>>(&address, remote::Method::POST, "/key", key).await {
@@ -34,15 +34,19 @@ pub async fn explain(
             Ok(None) => (format!("the daemon at {address} is a standby"), STANDBY_FIX),
             Err(error) => (error.to_string(), remote::FIX),
         };
-    let Some(config) = config.or_else(|| load().ok()) else {
+    let Some(file) = file.or_else(|| load().ok()) else {
         return Err(Failure::Failed(format!("{error}\n  fix: {fix}")));
     };
-    let makers = makers_in_file(&config, key).await;
+    let mut makers = Vec::new();
+    for config in &file.sources {
+        makers_in_file(config, key).await.into_iter().for_each(|it| it.add_to(&mut makers));
+    }
     if json {
         let answer = json!({ "key": printable(key), "rules": makers, "daemon": null, "daemon_error": error });
         report(format_args!("{answer:#}"))?;
     } else {
-        let others = config.caches.iter().filter(|cache| !key.starts_with(cache.prefix.as_bytes()));
+        let others =
+            file.sources[0].caches.iter().filter(|cache| !key.starts_with(cache.prefix.as_bytes()));
         let others = Vec::from_iter(others.map(|it| (it.name.clone(), it.prefix.clone())));
         describe_makers(&makers, &others).iter().try_for_each(report)?;
         report(format_args!(

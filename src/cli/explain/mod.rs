@@ -5,11 +5,13 @@ mod conclusion;
 mod key;
 
 use std::ffi::OsString;
+use std::sync::Arc;
 
-use super::{Failure, remote};
+use super::{Failure, File, remote};
 use crate::config::Config;
 use crate::model::context::Context;
 use crate::model::dialect::Dialect;
+use crate::rules::TablePattern;
 use crate::source::binlog::Survey;
 
 const EXAMPLES: &str = "Example:
@@ -44,16 +46,21 @@ pub struct Explain {
 impl Explain {
     pub(super) async fn execute(
         self,
-        load: impl Fn() -> Result<Config, Failure>,
+        load: impl Fn() -> Result<File, Failure>,
         json: bool,
     ) -> Result<(), Failure> {
         if let Some(key) = self.key {
             return key::explain(load, key.as_encoded_bytes(), self.address, json).await;
         }
-        let (config, table) = (load()?, self.table.unwrap_or_default());
-        let mut survey = survey(&config).await;
+        let (File { sources, .. }, table) = (load()?, self.table.unwrap_or_default());
+        let name = TablePattern::parse(&table).ok().and_then(|pattern| pattern.exact());
+        let has_table = |config: &&Arc<Config>| {
+            name.as_ref().is_some_and(|name| config.rules.of_table(name, true).next().is_some())
+        };
+        let config = sources.iter().find(has_table).unwrap_or(&sources[0]);
+        let mut survey = survey(config).await;
         let result =
-            change::explain(&config, survey.as_mut(), &table, self.row, self.old, json).await;
+            change::explain(config, survey.as_mut(), &table, self.row, self.old, json).await;
         if let Some(survey) = &mut survey {
             survey.catalogue.hang_up().await;
         }

@@ -89,15 +89,16 @@ impl Job {
             None if request.stale.is_empty() => purge(config, &rules, &notes).await,
             None => repair(config, &request.stale).await,
         };
+        let kind = kind.map_err(|it| End::Failed(format!("source {source}: {it}")))?;
         let outline = Outline {
             caches: caches_of(&rules).into_iter().collect(),
-            from: period.map(|period| Frontier::Since(now - period)),
+            from: if let Kind::Replay(it, _) = &kind {
+                Some(Frontier::Since(it.since))
+            } else {
+                None
+            },
         };
-        Ok(Self {
-            rules,
-            outline,
-            kind: kind.map_err(|it| End::Failed(format!("source {source}: {it}")))?,
-        })
+        Ok(Self { rules, outline, kind })
     }
 
     /// What the schedule is told of a job that a command has done itself.
@@ -120,8 +121,12 @@ impl Job {
         let work = Some(Work { purges, actions, ..Work::new(required.clone(), now) });
         let bookmark = Arc::new(Bookmark::at(end, now));
         let batch = Batch::at(bookmark, work, Some(required.clone()));
-        let connected =
-            StreamEvent::Connected { end: required, new_history: false, rules: self.rules };
+        let connected = StreamEvent::Connected {
+            end: required,
+            new_history: false,
+            rules: self.rules,
+            offset: source.skew.offset(),
+        };
         for event in [connected, StreamEvent::Batch(batch.into()), StreamEvent::Finished] {
             // If nothing listens, the errand has ended.
             output.send(event).await.ok();

@@ -21,7 +21,7 @@ use crate::schedule::{
     ScheduledCache, Settings,
 };
 use crate::source::binlog::StreamEvent;
-use crate::store::Store;
+use crate::store::{Store, Voider};
 
 pub const MEMORY: usize = 8 * 1024;
 
@@ -106,7 +106,13 @@ impl Process {
         );
         let (sent, replies, lent, returned, looked_up, recoveries) = Default::default();
         let mut process = Self {
-            core: Core::new(schedule, store, vec![String::new(); CACHES.len()]),
+            core: Core::new(
+                schedule,
+                store.clone(),
+                Vec::from_iter(
+                    CACHES.iter().map(|_| Voider::new(store.clone(), String::new()).into()),
+                ),
+            ),
             sabotage: deployment.sabotage,
             skew,
             position: saved.unwrap_or_else(|| {
@@ -156,7 +162,12 @@ impl Process {
             self.recoveries.insert("gap");
         }
         self.hear(
-            Event::Stream(StreamEvent::Connected { end, new_history, rules: Rules::default() }),
+            Event::Stream(StreamEvent::Connected {
+                end,
+                new_history,
+                rules: Rules::default(),
+                offset: Default::default(),
+            }),
             now,
         );
         self.send_batch(gap, now);

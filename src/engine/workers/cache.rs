@@ -16,6 +16,7 @@ use crate::base::throttle::Throttle;
 use crate::base::time::Time;
 use crate::cache::{self, CacheSettings, Manner, Purged, Report, Sweep, words};
 use crate::engine::Mode;
+use crate::engine::commons::CacheCommons;
 use crate::schedule::{Delete, DeleteOutcome, Input, Pass, Scan};
 use crate::source::sifter::Sifter;
 use crate::state::stored::errands::{End, ScanProgress};
@@ -48,13 +49,20 @@ pub struct CacheWorker {
 }
 
 impl CacheWorker {
-    pub fn new(settings: CacheSettings, mode: Mode, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        settings: CacheSettings,
+        commons: &CacheCommons,
+        mode: Mode,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let cache = cache::Cache::sharing(commons.limits.clone(), settings);
+        cache.void_with(&commons.voider);
         Self {
-            cache: cache::Cache::new(settings),
+            cache,
             mode,
             metrics,
             watch: Watch::new(mode),
-            watchlist: Arc::default(),
+            watchlist: commons.watchlist.clone(),
             complaints: Mutex::default(),
             recent: Mutex::default(),
             scan: Mutex::default(),
@@ -123,9 +131,9 @@ impl CacheWorker {
                 let progress = |step: cache::Progress<'_>| {
                     shown().iter_mut().for_each(|it| add_step(it, step))
                 };
-                self.cache
-                    .purge(&rules, Sweep::Delete { is_recovering, sifter: &mut sifter }, progress)
-                    .await
+                let sweep = Sweep::Delete { is_recovering, sifter: &mut sifter };
+                let scan = self.cache.purge(&rules, sweep, progress);
+                self.cache.shared.scan_once((&rules, is_recovering), scan).await
             }
             Mode::Dry { json } => {
                 let printed = print(rules.keys().map(|rule| match json {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tracing::warn;
 
 pub use self::cache::{CacheWorker, add_end, add_step};
-use super::Mode;
+use super::{Commons, Mode};
 use crate::base::throttle::Throttle;
 use crate::config::{Config, rule_targets};
 use crate::model::actions::Actions;
@@ -30,9 +30,9 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(config: &Config, mode: Mode, metrics: Arc<Metrics>) -> Arc<Self> {
-        let caches =
-            config.caches.iter().map(|it| CacheWorker::new(it.clone(), mode, metrics.clone()));
+    pub fn new(config: &Config, commons: &Commons, mode: Mode, metrics: Arc<Metrics>) -> Arc<Self> {
+        let caches = (config.caches.iter().zip(&*commons.caches))
+            .map(|(it, commons)| CacheWorker::new(it.clone(), commons, mode, metrics.clone()));
         let finder = Finder::new(config.source.clone(), rule_targets(&config.caches));
         Arc::new(Self { caches: caches.collect(), finder, metrics, complaints: Mutex::default() })
     }

@@ -10,6 +10,7 @@ pub struct Dismissals {
     /// The subjects of each kind of warning. Kinds are text, since a later version may add some.
     pub warnings: BTreeMap<String, BTreeSet<String>>,
     /// For each rule that may have been stale: the `latest` of the problem that was dealt with.
+    /// A named source's have `@` and its name after the subject.
     /// That is the daemon's own figure, so the clocks of two machines are never compared.
     pub cleared: BTreeMap<String, Time>,
 }
@@ -25,8 +26,19 @@ impl Dismissals {
     }
 
     /// Ends a problem as it stands. It comes back if its cause does.
-    pub fn clear(&mut self, lasting: &Lasting) {
-        self.cleared.insert(lasting.problem.subject.clone(), lasting.latest);
+    pub fn clear(&mut self, Lasting { problem, latest }: &Lasting, source: Option<&str>) {
+        let subject = &problem.subject;
+        self.cleared
+            .insert(source.map_or(subject.clone(), |it| format!("{subject}@{it}")), *latest);
+    }
+
+    /// As one source sees them.
+    pub fn for_source(&self, source: Option<&str>) -> Self {
+        let own = self.cleared.iter().filter_map(|(key, latest)| {
+            Some((key.strip_suffix(source?)?.strip_suffix('@')?.to_owned(), *latest))
+        });
+        let cleared = self.cleared.clone().into_iter().chain(own).collect();
+        Self { warnings: self.warnings.clone(), cleared }
     }
 
     pub fn hides(&self, problem: &Problem) -> bool {

@@ -1,10 +1,11 @@
 //! The result of one test of a server or a rule, with the value found and the fix.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::Kind;
+use super::{Kind, on_sources};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +22,9 @@ pub struct Finding {
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// The named sources on which `binsweep check` has found it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<Arc<str>>,
     /// Changes would be missed, or a rule could never give a key.
     #[serde(skip)]
     pub stops_first_start: bool,
@@ -36,6 +40,7 @@ impl Finding {
             subject: subject.to_string(),
             message: message.into(),
             fix: None,
+            sources: Vec::new(),
             stops_first_start: false,
             kind: None,
         }
@@ -78,7 +83,7 @@ impl fmt::Display for Finding {
             Severity::Warning => "warning",
             Severity::Error => "error",
         };
-        write!(f, "{severity:8} {}: {}", self.subject, self.message)?;
+        write!(f, "{severity:8} {}{}: {}", self.subject, on_sources(&self.sources), self.message)?;
         self.fix.iter().try_for_each(|fix| write!(f, "\n{:8} fix: {fix}", ""))
     }
 }

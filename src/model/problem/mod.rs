@@ -4,6 +4,8 @@ mod dismissals;
 mod finding;
 mod kind;
 
+use std::sync::Arc;
+
 use serde::Serializer;
 use serde_json::json;
 
@@ -22,6 +24,8 @@ pub struct Problem {
     /// It is a metric's label, so it holds no figure that changes.
     pub fix: String,
     pub since: Time,
+    /// The named sources that have it. There are none if it is the whole daemon's.
+    pub sources: Vec<Arc<str>>,
 }
 
 /// A problem that one event caused. Nothing could find it again, so it is saved with the checkpoint.
@@ -35,12 +39,17 @@ pub struct Lasting {
 impl Problem {
     /// `None` for a finding that is fine, or is mere advice.
     pub fn of(finding: &Finding, since: Time) -> Option<Self> {
-        let Finding { subject, message, fix, kind, .. } = finding.clone();
-        Some(Self { kind: kind?, subject, message, fix: fix?, since })
+        let Finding { subject, message, fix, kind, sources, .. } = finding.clone();
+        Some(Self { kind: kind?, subject, message, fix: fix?, since, sources })
     }
 
     pub fn identity(&self) -> (Kind, String) {
         (self.kind, self.subject.clone())
+    }
+
+    /// Whether it is this source's, or everyone's.
+    pub fn concerns(&self, source: Option<&Arc<str>>) -> bool {
+        self.sources.is_empty() || source.is_some_and(|name| self.sources.contains(name))
     }
 
     /// Its start, to the second, as in RFC 3339.
@@ -59,7 +68,7 @@ impl Problem {
 /// Problems as `/status` shows them.
 pub fn shown<S: Serializer>(problems: &[Problem], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(problems.iter().map(|problem| {
-        json!({
+        let mut shown = json!({
             "kind": problem.kind,
             "severity": problem.kind.level().label(),
             "subject": problem.subject,
@@ -67,6 +76,21 @@ pub fn shown<S: Serializer>(problems: &[Problem], to: S) -> Result<S::Ok, S::Err
             "message": problem.message,
             "fix": problem.fix,
             "dismiss": problem.dismissal(),
-        })
+        });
+        if !problem.sources.is_empty() {
+            shown["sources"] = json!(problem.sources);
+        }
+        shown
     }))
+}
+
+/// What follows a subject, to say which sources it is about: nothing, or ` [eu, us]`.
+pub fn on_sources(names: &[impl AsRef<str>]) -> String {
+    const NAMED: usize = 4;
+    let named = Vec::from_iter(names.iter().take(NAMED).map(AsRef::as_ref)).join(", ");
+    match names.len() {
+        0 => String::new(),
+        1..=NAMED => format!(" [{named}]"),
+        all => format!(" [{named} and {} more]", all - NAMED),
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::used_rules::SavedRules;
-use crate::base::time::Time;
+use crate::base::time::{Offset, Time};
 use crate::model::bookmark::{Bookmark, Notes};
 use crate::model::frontier::Frontier;
 use crate::model::work::RuleId;
@@ -26,9 +26,10 @@ pub struct RuleSet {
     pub disabled: Vec<Arc<str>>,
     /// Since when the file has had all of them.
     pub written_at: Option<Time>,
+    pub offset: Offset,
 }
 
-/// What a leader tells its successor about its file.
+/// What a leader tells its successor about its file, on the source's clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FileTimes {
     /// Since when it has had the running rules.
@@ -60,9 +61,14 @@ pub struct Edits {
     places: Vec<(Time, Arc<Bookmark>)>,
     /// There was no checkpoint, so no rule answers for what came before the first of those.
     is_first_start: bool,
-    pub file: FileTimes,
+    /// On the source's clock: since when the file has had the running rules.
+    written_at: Option<Time>,
+    /// On our own: since when it has had others, which the daemon refuses.
+    pub refused_since: Option<Time>,
+    /// As it was when the stream last connected.
+    pub offset: Offset,
     /// The last leader's, until the stream has first connected.
-    inherited: FileTimes,
+    inherited: Option<FileTimes>,
     /// By name, where each disabled rule stopped.
     pub disabled: BTreeMap<Arc<str>, Frontier>,
 }
@@ -101,10 +107,17 @@ impl Edits {
         now: Time,
     ) -> Vec<(Frontier, CatchUp)> {
         // A checkpoint of version 1 does not say which rules it had.
-        let is_known = !before.is_empty() || self.file.written_at.is_some();
-        let inherited = std::mem::take(&mut self.inherited);
-        self.file.written_at = self.file.written_at.max(next.written_at);
-        let stopped = places.map_or(Frontier::Since(now), |[held, _]| held.frontier());
+        let is_known = !before.is_empty() || self.written_at.is_some();
+        let (offset, inherited) = (next.offset, self.inherited.take());
+        // The checkpoint's place has a time from the last leader's clock.
+        let recalled = self.places.iter_mut().filter(|_| inherited.is_some());
+        recalled.for_each(|(time, place)| *time = place.as_of_by(offset));
+        let correct =
+            |time| offset.to_own(inherited.unwrap_or_default().correct(offset.to_source(time)));
+        self.written_at = self.written_at.max(next.written_at.map(|it| offset.to_source(it)));
+        self.offset = offset;
+        let stopped =
+            places.map_or(Frontier::Since(offset.to_source(now)), |[it, _]| it.frontier());
         let stopped =
             |name: &Arc<str>| (name.clone(), self.disabled.get(name).unwrap_or(&stopped).clone());
         let disabled = next.disabled.iter().map(stopped).collect();
@@ -118,14 +131,13 @@ impl Edits {
         let mut replays: Vec<(Frontier, CatchUp)> = Vec::new();
         for (rule, written) in &next.rules {
             let is_new = is_known && !before.contains(&rule.saved);
-            let (from, notes) =
-                match (enabled.get(&rule.name), written.map(|it| inherited.correct(it))) {
-                    (Some(stopped), _) => (stopped.clone(), None),
-                    (None, Some(time)) if is_new && time <= reached.as_of + MARGIN => {
-                        self.place_before(time)
-                    }
-                    (None, _) => continue,
-                };
+            let (from, notes) = match (enabled.get(&rule.name), written.map(correct)) {
+                (Some(stopped), _) => (stopped.clone(), None),
+                (None, Some(time)) if is_new && time <= reached.as_of_by(offset) + MARGIN => {
+                    self.place_before(time)
+                }
+                (None, _) => continue,
+            };
             match replays.iter_mut().find(|(other, _)| *other == from) {
                 Some((_, catch_up)) => {
                     Arc::make_mut(&mut catch_up.rules).extend([rule.saved.clone()])
@@ -140,21 +152,20 @@ impl Edits {
 
     /// Goes on from an earlier process.
     pub fn recall(&mut self, file: FileTimes) {
-        (self.inherited, self.file.written_at) = (file, file.written_at);
+        (self.inherited, self.written_at) = (Some(file), file.written_at);
     }
 
     pub fn to_save(&self) -> FileTimes {
-        FileTimes {
-            refused_since: self.inherited.refused_since.or(self.file.refused_since),
-            ..self.file
-        }
+        let own = self.refused_since.map(|time| self.offset.to_source(time));
+        let refused_since = self.inherited.and_then(|it| it.refused_since).or(own);
+        FileTimes { written_at: self.written_at, refused_since }
     }
 
     fn place_before(&self, time: Time) -> (Frontier, Option<Arc<Notes>>) {
         let first = self.places.first().filter(|_| self.is_first_start);
         match self.places.iter().rfind(|(reached, _)| *reached <= time).or(first) {
             Some((_, place)) => (place.frontier(), Some(place.notes.clone())),
-            None => (Frontier::Since(time), None),
+            None => (Frontier::Since(self.offset.to_source(time)), None),
         }
     }
 }
@@ -185,6 +196,7 @@ mod tests {
             rules: rules.iter().map(rule).collect(),
             disabled: disabled.iter().map(|&it| it.into()).collect(),
             written_at: rules.iter().map(|rule| time(rule.1)).max(),
+            offset: Offset::default(),
         }
     }
 
@@ -232,12 +244,35 @@ mod tests {
                 time(901),
             )[0]
             .0
-            .time()
+            .clone()
         };
         assert_eq!(
             [start(700, None), start(5, None), start(901, Some(time(600)))],
-            [700, 500, 600].map(|it| Some(time(it)))
+            [700, 500, 600].map(|it| Frontier::Since(time(it)))
         );
+    }
+
+    #[test]
+    fn a_catch_up_starts_at_the_same_moment_whatever_the_clocks_of_two_leaders_say() {
+        // By the source's clock the old file is from 5000, and the checkpoint from 6000.
+        let start = |[old, new]: [i64; 2], written: i64| {
+            let offset = |ahead: i64| Offset(-ahead * 1_000_000);
+            let saved = Bookmark { offset: offset(old), ..Bookmark::clone(&place(6000)) };
+            let saved = Arc::new(Bookmark { as_of: time((6000 + old) as u64), ..saved });
+            let (mut edits, before) = (Edits::default(), set(&[("old", 0)], &[]).saved());
+            edits.note_place(&saved, saved.as_of);
+            edits.recall(FileTimes { written_at: Some(time(5000)), refused_since: None });
+            let next =
+                RuleSet { offset: offset(new), ..set(&[("new", (written + new) as u64)], &[]) };
+            let replays =
+                edits.switch(&before, &next, Some([&saved; 2]), time((7000 + new) as u64));
+            replays.first().map(|(from, _)| from.clone())
+        };
+        for clocks in [[0, 0], [3600, 0], [0, 3600], [-3600, 0], [0, -3600], [3600, -3600]] {
+            assert_eq!(start(clocks, 5500), Some(Frontier::Since(time(5500))), "{clocks:?}");
+            assert_eq!(start(clocks, 4000), Some(Frontier::Since(time(5000))), "{clocks:?}");
+            assert_eq!(start(clocks, 6500), None, "{clocks:?}");
+        }
     }
 
     proptest! {

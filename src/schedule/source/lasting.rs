@@ -37,6 +37,7 @@ impl LastingProblems {
     /// Some of the rule's keys are unknown, and nothing will delete them.
     fn suspect(&mut self, rule: &str, reason: Reason, now: Time) {
         let problem = Problem {
+            sources: Vec::new(),
             kind: Kind::RuleMayBeStale,
             subject: subject_of(rule),
             message: format!("{}, and no purge covers all of its keys", reason.describe().1),

@@ -70,6 +70,8 @@ pub struct Follower {
     server_id: u32,
     is_replay: bool,
     progress: Progress,
+    /// The checkpoint's, until its time has been put on this process's clock.
+    inherited: Option<Arc<Bookmark>>,
     witness: Witness,
     /// The rules that were in force when the changes that are yet to be read were made. The
     /// application may have cached those rows under their keys, so they too meet those changes.
@@ -88,7 +90,7 @@ impl Follower {
         output: mpsc::Sender<StreamEvent>,
     ) -> Self {
         let is_replay = matches!(start, StreamStart::Replay(..));
-        let (mut witness, mut earlier_rules) = Default::default();
+        let (mut witness, mut earlier_rules, mut inherited) = Default::default();
         let progress = match start {
             StreamStart::Present => Progress::default(),
             StreamStart::Replay(position, notes) => {
@@ -96,7 +98,7 @@ impl Follower {
                 Progress { position, notes, ..Progress::default() }
             }
             StreamStart::Checkpoint { bookmark, also_read, witness: saved, rules } => {
-                (witness, earlier_rules) = (saved, rules);
+                (witness, earlier_rules, inherited) = (saved, rules, Some(bookmark.clone()));
                 progress_at(&bookmark, also_read)
             }
         };
@@ -108,6 +110,7 @@ impl Follower {
             server_id,
             is_replay,
             progress,
+            inherited,
             witness,
             earlier_rules,
             parting,
@@ -167,6 +170,9 @@ impl Follower {
             self.tell(StreamEvent::Witnessed(self.witness.clone())).await?;
         }
         skew.measure(catalogue.connection().await?).await?;
+        if let Some(bookmark) = self.inherited.take() {
+            self.progress.current = bookmark.as_of_by(skew.offset());
+        }
         let last = self.progress.position.as_ref();
         let lost = self.unreadable >= ATTEMPTS_AT_ONE_PLACE || (self.is_replay && last.is_none());
         let mut resumption = resume(

@@ -43,6 +43,7 @@ pub use self::resume::{created, log_end};
 pub use self::seek::Stretch;
 pub use self::survey::{Known, Survey};
 pub use self::trail::{Fate, TrailedChange};
+use crate::base::time::Offset;
 use crate::model::position::RequiredPosition;
 use crate::model::problem::Finding;
 use crate::model::witness::Witness;
@@ -58,6 +59,7 @@ pub enum StreamEvent {
         new_history: bool,
         /// The rules that every later batch is made by.
         rules: Rules,
+        offset: Offset,
     },
     Batch(Box<Batch>),
     /// All that is now known to be wrong with the rules' tables. It replaces the last such list.

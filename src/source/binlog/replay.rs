@@ -39,7 +39,7 @@ pub async fn replay(
 async fn stretch_since(time: Time, source: &StreamInputs) -> Stretch {
     let mut complaints = Throttle::default();
     loop {
-        match Stretch::of_last(Time::now().since(time), &source.config.endpoint).await {
+        match Stretch::since(time, &source.config.endpoint).await {
             Ok(stretch) => return stretch,
             Err(error) if complaints.allows(()) => {
                 warn!("cannot find where a replay starts, and will keep trying: {error}")

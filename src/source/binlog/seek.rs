@@ -20,6 +20,8 @@ const MARGIN: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Stretch {
     pub start: Position,
+    /// When the period began, on the source's clock.
+    pub since: Time,
     /// How far back the log goes, if that is less than the period.
     pub only_back_to: Option<Duration>,
     /// The end of each file from the start's on, as they were when it was found.
@@ -28,10 +30,22 @@ pub struct Stretch {
 
 impl Stretch {
     pub async fn of_last(period: Duration, endpoint: &Endpoint) -> Result<Self, Error> {
+        Self::find(|_| period, endpoint).await
+    }
+
+    /// `time` is on the source's clock.
+    pub async fn since(time: Time, endpoint: &Endpoint) -> Result<Self, Error> {
+        Self::find(|now| now.since(time), endpoint).await
+    }
+
+    /// `period` is given the present time on the source's clock.
+    async fn find(period: impl Fn(Time) -> Duration, endpoint: &Endpoint) -> Result<Self, Error> {
         let (now, skew) = (Time::now(), Skew::default());
         let mut connection = Connection::open(endpoint).await?;
         let server = Server::describe(&mut connection).await?;
         skew.measure(&mut connection).await?;
+        let now_there = skew.offset().to_source(now);
+        let period = period(now_there);
         let end = server.log_end(&mut connection).await?;
         let mut files = server.log_files(&mut connection).await?;
         let sessions = connection.row("SHOW GLOBAL STATUS LIKE 'Max_used_connections'").await?;
@@ -57,6 +71,7 @@ impl Stretch {
         let (history, server) = (History::after(None), server.id);
         Ok(Self {
             start: Position { history, server, at, file_created, gtids: None },
+            since: now_there - period,
             only_back_to: (reach < period).then_some(reach),
             files,
         })

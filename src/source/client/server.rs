@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use super::{Connection, Error, Row};
-use crate::base::time::Time;
+use crate::base::time::{Offset, Time};
 use crate::model::dialect::Dialect;
 use crate::model::gtid::GtidSet;
 use crate::model::lexer::quote;
@@ -196,6 +196,10 @@ impl Skew {
         let [least, most] = [Time::now(), before].map(|ours| theirs.wrapping_sub(ours.0) as i64);
         self.0.store(self.0.load(Ordering::Relaxed).clamp(least, most), Ordering::Relaxed);
         Ok(())
+    }
+
+    pub fn offset(&self) -> Offset {
+        Offset(self.0.load(Ordering::Relaxed))
     }
 
     /// One of the source's times, on our clock.

@@ -141,6 +141,7 @@ impl Stored {
             disabled: BTreeMap::new(),
             file: Default::default(),
             bookmark: Arc::new(Bookmark {
+                offset: Default::default(),
                 position,
                 notes,
                 settled_xa: self.settled_xa,
@@ -157,6 +158,7 @@ impl Stored {
             deployment: None,
             absent: Vec::new(),
             failing: Default::default(),
+            source: None,
             problems: Vec::new(),
             witness: Default::default(),
             rules: Default::default(),

@@ -10,7 +10,7 @@ use super::packed::unpack;
 use super::parts::{StoredFilePosition, StoredNotes, StoredPosition, StoredRequired};
 use super::tables::StoredDefinitions;
 use super::{Encoder, Unreadable, each};
-use crate::base::time::Time;
+use crate::base::time::{Offset, Time};
 use crate::model::bookmark::Bookmark;
 use crate::model::frontier::Frontier;
 use crate::model::gtid::GtidSet;
@@ -23,8 +23,12 @@ use crate::schedule::checkpoint::{FileTimes, GatePlace, SavedReplay, SavedReplic
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
     deployment: Option<u64>,
+    #[serde(default)]
+    source: Option<String>,
     position: StoredPosition,
     as_of: Time,
+    #[serde(default)]
+    source_clock_ahead: Offset,
     also_read: GtidSet,
     settled_xa: Vec<String>,
     #[serde(flatten)]
@@ -110,6 +114,7 @@ impl Stored {
             deployment,
             absent,
             failing,
+            source,
             bookmark,
             also_read,
             settled_early,
@@ -123,11 +128,13 @@ impl Stored {
             disabled,
             file,
         } = checkpoint;
-        let Bookmark { position, notes, settled_xa, as_of } = &**bookmark;
+        let Bookmark { position, notes, settled_xa, as_of, offset } = &**bookmark;
         Self {
             deployment: *deployment,
             position: StoredPosition::from(&**position),
             as_of: *as_of,
+            source_clock_ahead: *offset,
+            source: source.clone(),
             also_read: also_read.clone(),
             settled_xa: settled_xa.clone(),
             notes: StoredNotes::of(notes),
@@ -160,6 +167,7 @@ impl Stored {
                 notes,
                 settled_xa: self.settled_xa,
                 as_of: self.as_of,
+                offset: self.source_clock_ahead,
             }),
             also_read: self.also_read,
             settled_early: self.settled_early.map(Into::into),
@@ -168,6 +176,7 @@ impl Stored {
             absent: self.absent.into_iter().map(StoredAbsent::read).collect::<Result<_, _>>()?,
             deployment: self.deployment,
             failing: self.failing,
+            source: self.source,
             replays: each(self.replays),
             queues: self.queues,
             problems: each(self.problems),
@@ -258,14 +267,17 @@ impl From<StoredReplay> for SavedReplay {
 
 impl From<&Lasting> for StoredProblem {
     fn from(Lasting { problem, latest }: &Lasting) -> Self {
-        let Problem { kind, subject, message, fix, since } = problem.clone();
+        let Problem { kind, subject, message, fix, since, sources: _ } = problem.clone();
         Self { kind, subject, message, fix, since, latest: *latest }
     }
 }
 
 impl From<StoredProblem> for Lasting {
     fn from(StoredProblem { kind, subject, message, fix, since, latest }: StoredProblem) -> Self {
-        Self { problem: Problem { kind, subject, message, fix, since }, latest }
+        Self {
+            problem: Problem { kind, subject, message, fix, since, sources: Vec::new() },
+            latest,
+        }
     }
 }
 

@@ -17,8 +17,6 @@ pub fn called_for(kinds: &[Kind], before: &Reasons) -> Reasons {
             (Target::Primary, Harm::LostWrites) => &["failover", "rollback"],
             // A replay cannot tell what the columns were in rows from before the change.
             (Target::Table, Harm::ColumnsMoved) => &["schema"],
-            // Its replay starts from a time, which a leader with another clock may take for an earlier one.
-            (Target::Rules, Harm::Edited) => &["gap", "schema"],
             _ => &[],
         };
         reasons.extend(more.iter().map(|&reason| reason.into()));

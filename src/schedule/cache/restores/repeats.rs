@@ -129,8 +129,8 @@ mod tests {
             }
             prop_assert!(repeats.replays.len() <= MAX_REPLAYS);
             for (&start, earlier) in starts.iter().zip(0..) {
-                let from = repeats.lowered(&finished(9999, earlier)).frontier.time().unwrap();
-                prop_assert!(from <= Time(start + 30 * earlier));
+                let from = repeats.lowered(&finished(9999, earlier)).frontier;
+                prop_assert!(matches!(from, Frontier::Since(it) if it <= Time(start + 30 * earlier)));
             }
             let latest = finished(9999, starts.len() as u64);
             prop_assert_eq!(repeats.lowered(&latest), latest);

@@ -89,7 +89,13 @@ impl Reader {
 
     pub(super) fn bookmark(&self) -> Bookmark {
         let (position, notes) = (self.tracker.position.clone().into(), self.schema.notes.clone());
-        Bookmark { position, notes, settled_xa: self.prepared.earlier(), as_of: self.current }
+        Bookmark {
+            position,
+            notes,
+            settled_xa: self.prepared.earlier(),
+            as_of: self.current,
+            offset: self.skew.offset(),
+        }
     }
 
     /// Sends what there is, and then pauses for as long as memory is full.

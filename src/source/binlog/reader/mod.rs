@@ -145,6 +145,7 @@ impl Reader {
             notes: progress.notes.clone(),
             settled_xa: progress.prepared.earlier(),
             as_of: progress.current,
+            offset: source.skew.offset(),
         };
         Self {
             schema: Schema::new(survey, progress.notes, source.state_table.clone()),
@@ -183,7 +184,8 @@ impl Reader {
         missed: Missed,
     ) -> Result<(), Interruption> {
         let (end, rules) = (self.end.clone(), self.schema.survey.rules.clone());
-        let connected = StreamEvent::Connected { end, new_history: self.new_history, rules };
+        let (new_history, offset) = (self.new_history, self.skew.offset());
+        let connected = StreamEvent::Connected { end, new_history, rules, offset };
         self.output.send(connected).await.map_err(|_| Interruption::Closed)?;
         self.purge_as_of(
             self.end.clone(),
