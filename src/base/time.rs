@@ -66,6 +66,10 @@ impl Sub<Duration> for Time {
 pub struct Offset(pub i64);
 
 impl Offset {
+    pub fn is_zero(&self) -> bool {
+        self.0 == 0
+    }
+
     /// Zero, which stands for a time that is not known, stays zero. So it does in `to_own`.
     pub fn to_source(self, own: Time) -> Time {
         if own == Time(0) { own } else { Time(own.0.saturating_add_signed(self.0)) }

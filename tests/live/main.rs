@@ -21,6 +21,7 @@ mod reloading;
 mod rig;
 mod rollouts;
 mod source;
+mod sources;
 #[path = "../support/mod.rs"]
 mod support;
 mod verdict;

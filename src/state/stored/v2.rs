@@ -23,11 +23,11 @@ use crate::schedule::checkpoint::{FileTimes, GatePlace, SavedReplay, SavedReplic
 #[derive(Serialize, Deserialize)]
 pub struct Stored {
     deployment: Option<u64>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     source: Option<String>,
     position: StoredPosition,
     as_of: Time,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Offset::is_zero")]
     source_clock_ahead: Offset,
     also_read: GtidSet,
     settled_xa: Vec<String>,

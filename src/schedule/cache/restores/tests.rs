@@ -38,7 +38,7 @@ fn look_with(nodes: &[(&str, Node)], now: u64, change: impl FnOnce(&mut Identity
 fn hear(restores: &mut Restores, look: Look) -> Option<u64> {
     let loss = restores.look(&look, Frontier::Since(at(look.round)), at(look.round))?;
     restores.end_recovery();
-    Some(loss.frontier.time().map_or(0, |time| time.0 / 1_000_000))
+    Some(if let Frontier::Since(time) = loss.frontier { time.0 / 1_000_000 } else { 0 })
 }
 
 fn look(restores: &mut Restores, nodes: &[(&str, Node)], now: u64) -> Option<u64> {
