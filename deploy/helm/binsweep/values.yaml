@@ -23,7 +23,20 @@ config: ""
 #     state: { table: binsweep.state, name: shop }
 settings: {}
 
-# One leads, and the others stand by.
+# Sources with the same `group` get a Deployment and a Service of their own, with no entry here. An
+# entry gives one group its own values. `resources`, `podLabels`, `podAnnotations` and `settings`
+# (only limits.memory and store.memory) are merged with the release's. `replicas`, `memoryHeadroom`,
+# `spreadOverNodes`, `nodeSelector`, `tolerations`, `affinity` and `priorityClassName` replace them.
+#
+#   settings:
+#     sources:
+#       eu1: { url: "mysql://binsweep@db-eu1:3306", group: eu }
+#       us1: { url: "mysql://binsweep@db-us1:3306", group: us }
+#   groups:
+#     us: { replicas: 3, nodeSelector: { region: us } }
+groups: {}
+
+# In each Deployment, one leads and the others stand by.
 replicas: 2
 
 # "[::]" where pods have IPv6 addresses. "$(POD_IP)" listens on the pod's IPv4 address alone.
@@ -34,7 +47,8 @@ ports:
   http: 9311
 
 # A pod needs limits.memory and store.memory, and this much more for the store's connections and the
-# event being read. That sum is the memory request and limit, unless `resources` sets them.
+# event being read, and 8Mi for each of its sources after the first. That sum is the memory request
+# and limit, unless `resources` sets them.
 memoryHeadroom: 512Mi
 # No CPU limit, since throttling shows as invalidation lag.
 resources:
@@ -55,7 +69,7 @@ runAsUser: 65532
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may use the store. The release's own pods always may.
+  # NetworkPolicy peers that may use the store. The Deployment's own pods always may.
   storeFrom: []
   # Peers that may use the HTTP port. Anyone may if this is empty.
   httpFrom: []

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::rig::chart::{NAMESPACE, Release, everything, template, values};
+use super::rig::chart::{NAMESPACE, Release, everything, template, values, with_sources};
 use super::rig::cluster::Cluster;
 use super::rig::tools::feed;
 use crate::support::daemon::Outcome;
@@ -48,9 +48,15 @@ fn the_chart_passes_strict_validation_and_pod_security_restricted() {
     // Helm allows 53 characters, a leading digit and dots. A Service's name allows less.
     let awkward = format!("7.{}", "x".repeat(51));
     let assigned_user = values(json!({ "runAsUser": null, "networkPolicy": { "enabled": true } }));
-    for (name, values) in
-        [("shop", values(json!({}))), ("all", everything()), (&awkward, assigned_user)]
-    {
+    // YAML could take these groups for a number and a boolean, and they make names of 63 characters.
+    let long = "x".repeat(51);
+    let groups = with_sources(everything(), &[("a", "12"), ("b", "no")]);
+    for (name, values) in [
+        ("shop", values(json!({}))),
+        ("all", everything()),
+        (&awkward, assigned_user),
+        (&long, groups),
+    ] {
         let manifests = template(name, &values);
         apply(&cluster, &manifests.expect(0, &[]).stdout)
             .expect(0, &["deployment.apps/", "service/", "poddisruptionbudget.policy/"]);
@@ -71,4 +77,18 @@ fn the_chart_passes_strict_validation_and_pod_security_restricted() {
     }
     let kinds = "deployments,services,pdb,networkpolicies,servicemonitors,prometheusrules";
     assert_eq!(cluster.list(kinds).len(), 2 * 6);
+
+    // The groups take the place of the release's one Deployment.
+    let groups = with_sources(everything(), &[("eu1", "eu"), ("eu2", "eu"), ("us1", "us")]);
+    cluster.install("one", &groups).expect(
+        0,
+        &[
+            &format!("binsweep-one-eu.{NAMESPACE}.svc:11311 for eu1, eu2\n"),
+            &format!("binsweep-one-us.{NAMESPACE}.svc:11311 for us1\n"),
+            "exec deploy/binsweep-one-eu --",
+        ],
+    );
+    let services = cluster.list("services");
+    let names: Vec<_> = services.iter().map(|it| &it["metadata"]["name"]).collect();
+    assert_eq!(names, ["binsweep-one-eu", "binsweep-one-us", "binsweep-two"]);
 }

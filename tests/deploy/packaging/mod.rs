@@ -2,6 +2,7 @@
 
 mod admission;
 mod compose;
+mod groups;
 mod install;
 mod pod;
 mod rolling;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::rig::chart::{Release, merged, selects};
+use super::rig::chart::{Release, merged, selects, with_sources};
 use super::rig::container::{Container, ask_store, get, secret};
 use super::rig::shop::Shop;
 use super::rig::tools::{named, run, text};
@@ -67,4 +67,39 @@ fn without_mysql_a_pod_is_alive_but_not_ready_and_it_takes_a_rotated_password() 
     shop.mysql.start_again();
     wait_until("the pod is ready", || pod.passes("readinessProbe"));
     shop.expect_delete("user", 1);
+}
+
+#[test]
+fn each_groups_pod_leads_and_marks_only_the_keys_of_its_own_source() {
+    let [eu, us] = [(); 2].map(|()| Shop::start());
+    let url =
+        |shop: &Shop| json!({ "url": format!("mysql://{}", shop.mysql.server.port.address()) });
+    let values = merged(
+        with_sources(eu.values(), &[("eu-1", "eu"), ("us_1", "us")]),
+        json!({ "settings": {
+            "sources": { "eu-1": url(&eu), "us_1": url(&us) },
+            "state": { "password_file": { "secret": "mysql", "key": "password" } },
+            "second_delete": { "delay": "10m" },
+        } }),
+    );
+    let mut release = Release::render("shop", &values);
+    release.0.extend(eu.secrets());
+    let mut pods = [("eu", "127.0.1.1"), ("us", "127.0.1.2")]
+        .map(|(group, ip)| start(&release.group(group), ip));
+    for pod in &mut pods {
+        wait_until("the pod is ready and leads", || pod.passes("readinessProbe") && pod.leads());
+    }
+
+    // Both groups delete from the first shop's cache.
+    eu.expect_delete("user", 1);
+    eu.redis.fill(["user:2"]);
+    us.mysql.run("INSERT INTO shop.users VALUES (2)");
+    wait_until("user:2 is deleted", || !eu.redis.has("user:2"));
+    let marks = |pod: &Container| {
+        [1, 2]
+            .map(|id| ask_store(&pod.address("store"), &format!("get mark:user:{id}\r\n")) != "END")
+    };
+    wait_until("each store has its own mark", || {
+        pods.each_ref().map(marks) == [[true, false], [false, true]]
+    });
 }

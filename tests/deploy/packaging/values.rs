@@ -148,24 +148,8 @@ fn two_shards_in_a_namespace_select_only_their_own() {
     let values =
         merged(everything(), json!({ "podLabels": { "app.kubernetes.io/instance": "one" } }));
     let [one, two] = ["one", "two"].map(|name| Release::render(name, &values));
-    for (own, other) in [(&one, &two), (&two, &one)] {
-        for (kind, selector) in [
-            ("Deployment", "/selector/matchLabels"),
-            ("Deployment", "/template/spec/topologySpreadConstraints/0/labelSelector/matchLabels"),
-            ("Service", "/selector"),
-            ("PodDisruptionBudget", "/selector/matchLabels"),
-            ("NetworkPolicy", "/podSelector/matchLabels"),
-            ("NetworkPolicy", "/ingress/0/from/0/podSelector/matchLabels"),
-        ] {
-            let labels = own.get(kind)["spec"].pointer(selector).unwrap();
-            assert!(
-                selects(labels, own.pod()) && !selects(labels, other.pod()),
-                "{kind}{selector}"
-            );
-        }
-        let labels = &own.get("ServiceMonitor")["spec"]["selector"]["matchLabels"];
-        assert!(selects(labels, own.get("Service")) && !selects(labels, other.get("Service")));
-    }
+    one.assert_apart_from(&two);
+    two.assert_apart_from(&one);
 }
 
 #[test]

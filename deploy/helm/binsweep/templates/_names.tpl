@@ -1,12 +1,18 @@
-{{/* Also the Service's name, and so the `job` of the release's metrics. */}}
+{{/* Each of these takes the chart's root for what the groups share, or an item of "binsweep.deployments". */}}
+
+{{/* Also the Service's name, and so the `job` of a Deployment's metrics. */}}
 {{- define "binsweep.name" -}}
 {{- if not (hasPrefix "binsweep" .Release.Name) }}binsweep-{{ end }}{{ replace "." "-" .Release.Name }}
+{{- with .group }}-{{ . }}{{ end }}
 {{- end }}
 
-{{/* With the release's name, so that one shard's Service never leads to another's store. */}}
+{{/* With the release and the group, so that one Deployment's Service never leads to another's store. */}}
 {{- define "binsweep.selector" -}}
 app.kubernetes.io/name: binsweep
 app.kubernetes.io/instance: {{ quote .Release.Name }}
+{{- with .group }}
+binsweep/group: {{ quote . }}
+{{- end }}
 {{- end }}
 
 {{/* Takes `root`, and optionally more `labels` and a `suffix` for the name. */}}

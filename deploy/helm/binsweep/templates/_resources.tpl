@@ -18,6 +18,9 @@
 {{- range $setting, $default := dict "limits.memory" "256MiB" "store.memory" "128MiB" }}
   {{- $need = add $need (include "binsweep.mebibytes" (list $setting (get $has $setting | default $default))) }}
 {{- end }}
+{{- /* The sources share limits.memory, but each after the first takes 8 MiB besides. */}}
+{{- $forSources := mul 8 (max 0 (sub (len .sources) 1)) }}
+{{- $need = add $need $forSources }}
 {{- $resources := deepCopy (.Values.resources | default dict) }}
 {{- $limit := printf "%dMi" $need }}
 {{- with dig "requests" "memory" "" $resources }}
@@ -27,7 +30,9 @@
 {{- end }}
 {{- $resources = merge $resources (dict "requests" (dict "memory" (printf "%dMi" $need)) "limits" (dict "memory" $limit)) }}
 {{- if lt (include "binsweep.mebibytes" (list "resources.limits.memory" $resources.limits.memory) | int64) $need }}
-  {{- fail (printf "raise resources.limits.memory to %dMi, or lower limits.memory, store.memory or memoryHeadroom" $need) }}
+  {{- $owner := empty .group | ternary "" (printf "groups.%s." .group) }}
+  {{- $note := empty $forSources | ternary "" (printf " (%d sources take %dMi more than one)" (len .sources) $forSources) }}
+  {{- fail (printf "raise %sresources.limits.memory to %dMi%s, or lower limits.memory, store.memory or memoryHeadroom" $owner $need $note) }}
 {{- end }}
 {{- toYaml $resources }}
 {{- end }}

@@ -32,10 +32,15 @@
 {{- if not (or $has.rule $has.bloom) }}
   {{- $missing = append $missing "config: a binsweep.toml with a [[rule]], as in --set-file config=binsweep.toml" }}
 {{- end }}
-{{- range $setting, $meaning := dict
+{{- $required := dict
   "source.url" "the primary, such as mysql://binsweep@db-primary:3306"
   "state.table" "the MySQL table for the checkpoint and the leadership, such as binsweep.state"
   "state.name" "this release's row in that table, which no other release may use" }}
+{{- if include "binsweep.sources" . | fromJson }}
+  {{- $_ := unset $required "source.url" }}
+  {{- $_ = set $required "state.url" "the primary that holds state.table, which has no default with named sources" }}
+{{- end }}
+{{- range $setting, $meaning := $required }}
   {{- if not (get $has $setting) }}
     {{- $missing = append $missing (printf "settings.%s, or the same in config: %s" $setting $meaning) }}
   {{- end }}

@@ -1,5 +1,9 @@
 {{- include "binsweep.requirements" . }}
-{{- $secretFiles := include "binsweep.secretFiles" . | trim -}}
+{{- include "binsweep.sourceMistakes" . }}
+{{- include "binsweep.groupMistakes" . }}
+{{- $secretFiles := include "binsweep.secretFiles" . | trim }}
+{{- range include "binsweep.deployments" . | fromJsonArray }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -15,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "binsweep.selector" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "binsweep.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         # Running pods reload the rules. Any other change to the file needs new pods.
         checksum/settings: {{ omit (fromToml .Values.config) "rule" "bloom" | toJson | sha256sum | quote }}
@@ -68,6 +72,10 @@ spec:
               value: "{{ .Values.listenAddress }}:{{ .Values.ports.store }}"
             - name: BINSWEEP__STORE__ADVERTISE
               value: "$(POD_IP):{{ .Values.ports.store }}"
+            {{- with .group }}
+            - name: BINSWEEP__GROUP
+              value: {{ quote . }}
+            {{- end }}
             {{- with include "binsweep.environment" . | trim }}
             {{- nindent 12 . }}
             {{- end }}
@@ -104,10 +112,11 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: { name: {{ include "binsweep.name" . }} }
+          configMap: { name: {{ include "binsweep.name" $ }} }
         {{- with $secretFiles }}
         - name: secrets
           projected:
             sources:
               {{- nindent 14 . }}
         {{- end }}
+{{- end }}

@@ -1,3 +1,5 @@
+{{- range include "binsweep.deployments" . | fromJsonArray }}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
@@ -9,3 +11,4 @@ spec:
   selector:
     matchLabels:
       {{- include "binsweep.selector" . | nindent 6 }}
+{{- end }}

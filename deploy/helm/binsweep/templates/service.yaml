@@ -1,3 +1,5 @@
+{{- range include "binsweep.deployments" . | fromJsonArray }}
+---
 # Any pod will do for the store, since standbys forward to the leader.
 apiVersion: v1
 kind: Service
@@ -9,3 +11,4 @@ spec:
   ports:
     - { name: store, port: {{ .Values.ports.store }}, targetPort: store, appProtocol: tcp }
     - { name: http, port: {{ .Values.ports.http }}, targetPort: http, appProtocol: http }
+{{- end }}

@@ -1,4 +1,6 @@
-{{- if .Values.serviceMonitor.enabled -}}
+{{- if .Values.serviceMonitor.enabled }}
+{{- range include "binsweep.deployments" . | fromJsonArray }}
+---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
@@ -11,4 +13,5 @@ spec:
     - port: http
       path: /metrics
       interval: {{ .Values.serviceMonitor.interval }}
+{{- end }}
 {{- end }}

@@ -24,6 +24,20 @@ pub fn values(more: Value) -> Value {
     merged(least, more)
 }
 
+/// The same with named sources, each in a group unless that is "".
+pub fn with_sources(mut values: Value, sources: &[(&str, &str)]) -> Value {
+    let settings = &mut values["settings"];
+    settings["state"]["url"] = settings["source"].as_object_mut().unwrap().remove("url").unwrap();
+    settings["source"]["username"] = "binsweep".into();
+    for (index, &(name, group)) in sources.iter().enumerate() {
+        settings["sources"][name]["url"] = format!("mysql://127.0.0.1:{}", 3307 + index).into();
+        if !group.is_empty() {
+            settings["sources"][name]["group"] = group.into();
+        }
+    }
+    values
+}
+
 pub fn merged(base: Value, more: Value) -> Value {
     match (base, more) {
         (Value::Object(mut base), Value::Object(more)) => {
@@ -90,6 +104,35 @@ impl Release {
     pub fn get(&self, kind: &str) -> &Value {
         let found = self.0.iter().find(|object| object["kind"] == kind);
         found.unwrap_or_else(|| panic!("the release has no {kind}"))
+    }
+
+    /// One group's objects, with those that the groups share.
+    pub fn group(&self, name: &str) -> Self {
+        let is_own = |object: &&Value| {
+            object["metadata"]["labels"]["binsweep/group"].as_str().is_none_or(|it| it == name)
+        };
+        Self(self.0.iter().filter(is_own).cloned().collect())
+    }
+
+    /// Each selector must take this Deployment's pods or Service, and not those of `other`.
+    #[track_caller]
+    pub fn assert_apart_from(&self, other: &Self) {
+        for (kind, selector) in [
+            ("Deployment", "/selector/matchLabels"),
+            ("Deployment", "/template/spec/topologySpreadConstraints/0/labelSelector/matchLabels"),
+            ("Service", "/selector"),
+            ("PodDisruptionBudget", "/selector/matchLabels"),
+            ("NetworkPolicy", "/podSelector/matchLabels"),
+            ("NetworkPolicy", "/ingress/0/from/0/podSelector/matchLabels"),
+        ] {
+            let labels = self.get(kind)["spec"].pointer(selector).unwrap();
+            assert!(
+                selects(labels, self.pod()) && !selects(labels, other.pod()),
+                "{kind}{selector}"
+            );
+        }
+        let labels = &self.get("ServiceMonitor")["spec"]["selector"]["matchLabels"];
+        assert!(selects(labels, self.get("Service")) && !selects(labels, other.get("Service")));
     }
 
     pub fn pod(&self) -> &Value {
