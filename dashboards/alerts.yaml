@@ -6,6 +6,10 @@
 #
 # The daemon judges its own health, and exports the result as `binsweep_problem`. Some kinds of
 # problem have an alert of their own, and the first two alerts cover all the others.
+#
+# Each group of sources is a deployment. `binsweep_problem` has no `source` label, so an alert about
+# one of several named sources reads that source's own series. The part after `or on` then covers a
+# plain [source], and any problem that those series do not show.
 groups:
   - name: binsweep-verdict
     rules:
@@ -19,7 +23,11 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "Keys are stale or changes are being missed: {{ $labels.kind }}, {{ $labels.subject }}. Fix: {{ $labels.fix }}."
+          summary: |-
+            Keys are stale or changes are being missed: {{ $labels.kind }}, {{ $labels.subject }}. Fix: {{ $labels.fix }}.
+            {{- range $index, $sample := printf `max by (source) (binsweep_source_problems{namespace=%q, job=%q, severity="stale"}) > 0` $labels.namespace $labels.job | query | sortByLabel "source" }}
+            {{- if $index }},{{ else }} Sources with stale problems:{{ end }} {{ $sample.Labels.source }}
+            {{- end }}
           runbook: docs/runbook.md#binsweepstale
 
       - alert: BinsweepAtRisk
@@ -32,7 +40,11 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Keys could go stale: {{ $labels.kind }}, {{ $labels.subject }}. Fix: {{ $labels.fix }}."
+          summary: |-
+            Keys could go stale: {{ $labels.kind }}, {{ $labels.subject }}. Fix: {{ $labels.fix }}.
+            {{- range $index, $sample := printf `max by (source) (binsweep_source_problems{namespace=%q, job=%q, severity="warning"}) > 0` $labels.namespace $labels.job | query | sortByLabel "source" }}
+            {{- if $index }},{{ else }} Sources with warnings:{{ end }} {{ $sample.Labels.source }}
+            {{- end }}
           runbook: docs/runbook.md#binsweepatrisk
 
   - name: binsweep-instances
@@ -114,38 +126,50 @@ groups:
       # The range carries it across a change of leader, which would otherwise start `for` again.
       - alert: BinsweepDeletesLate
         expr: |
-          group by (namespace, job, cache) (label_replace(
+          group by (namespace, job, source, cache) (
+            max_over_time(binsweep_oldest_owed_seconds{source!="", pass="first"}[1m]) > 5
+          )
+          or on (namespace, job) group by (namespace, job, cache) (label_replace(
             max_over_time(binsweep_problem{kind="deletes_late"}[1m]), "cache", "$1", "subject", "cache (.*)"
           ))
         for: 2m
         labels:
           severity: critical
         annotations:
-          summary: The deletes of cache {{ $labels.cache }} are late.
+          summary: The deletes of cache {{ $labels.cache }}{{ with $labels.source }} from source {{ . }}{{ end }} are late.
           runbook: docs/runbook.md#binsweepdeleteslate
 
+      # Only the daemon knows the delay and the dismissals, so it must have a warning too.
       - alert: BinsweepSecondDeletesLate
         expr: |
-          group by (namespace, job, cache) (label_replace(
+          group by (namespace, job, source, cache) (
+            (
+              binsweep_oldest_owed_seconds{source!="", pass="second"} > 60
+              unless ignoring (pass) binsweep_oldest_owed_seconds{pass="first"} > 5
+            )
+            and on (namespace, job, source) binsweep_source_problems{severity="warning"} > 0
+            and on (namespace, job) binsweep_problem{kind="second_deletes_late"}
+          )
+          or on (namespace, job) group by (namespace, job, cache) (label_replace(
             binsweep_problem{kind="second_deletes_late"}, "cache", "$1", "subject", "cache (.*)"
           ))
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: The second deletes of cache {{ $labels.cache }} are late.
+          summary: The second deletes of cache {{ $labels.cache }}{{ with $labels.source }} from source {{ . }}{{ end }} are late.
           runbook: docs/runbook.md#binsweepseconddeleteslate
 
       - alert: BinsweepLagHigh
         expr: |
-          histogram_quantile(0.99, sum by (namespace, job, cache, le) (
+          histogram_quantile(0.99, sum by (namespace, job, source, cache, le) (
             rate(binsweep_invalidation_lag_seconds_bucket{pass="first"}[5m])
           )) > 5
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: The p99 lag of cache {{ $labels.cache }} is {{ $value | humanizeDuration }}.
+          summary: The p99 lag of cache {{ $labels.cache }}{{ with $labels.source }} from source {{ . }}{{ end }} is {{ $value | humanizeDuration }}.
           runbook: docs/runbook.md#binsweeplaghigh
 
       # A gap is counted at start, before the first scrape, and `increase` does not see a series'
@@ -207,14 +231,17 @@ groups:
   - name: binsweep-servers
     rules:
       - alert: BinsweepSourceDown
-        expr: group by (namespace, job) (binsweep_problem{kind="source_down"})
+        expr: |
+          group by (namespace, job, source) (binsweep_source_up{source!=""} == 0)
+          or on (namespace, job) group by (namespace, job) (binsweep_problem{kind="source_down"})
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: The binlog is not being read.
+          summary: The binlog{{ with $labels.source }} of source {{ . }}{{ end }} is not being read.
           runbook: docs/runbook.md#binsweepsourcedown
 
+      # The sources share the caches and the broker, so an outage of one of those is one alert.
       - alert: BinsweepCacheDown
         expr: |
           group by (namespace, job, cache) (label_replace(
@@ -229,14 +256,15 @@ groups:
 
       - alert: BinsweepReplicaLeftOut
         expr: |
-          group by (namespace, job, server) (label_replace(
+          group by (namespace, job, source, server) (binsweep_replica_left_out{source!=""} == 1)
+          or on (namespace, job) group by (namespace, job, server) (label_replace(
             binsweep_problem{kind="replica_left_out"}, "server", "$1", "subject", "replica (.*)"
           ))
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: Second deletes no longer wait for replica {{ $labels.server }}.
+          summary: Second deletes no longer wait for replica {{ $labels.server }}{{ with $labels.source }} of source {{ . }}{{ end }}.
           runbook: docs/runbook.md#binsweepreplicaleftout
 
       - alert: BinsweepBrokerDown
@@ -250,21 +278,23 @@ groups:
 
       # A message that is being tried is in no queue's count, so a small backlog reads 0 at times.
       - alert: BinsweepRetryBacklog
-        expr: max by (namespace, job) (max_over_time(binsweep_retry_backlog[2m])) > 0
+        expr: max by (namespace, job, source) (max_over_time(binsweep_retry_backlog[2m])) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "RabbitMQ has held parked work for 10 minutes. Messages: {{ $value }}."
+          summary: "RabbitMQ has held parked work{{ with $labels.source }} from source {{ . }}{{ end }} for 10 minutes. Messages: {{ $value }}."
           runbook: docs/runbook.md#binsweepretrybacklog
 
       - alert: BinsweepDeadLetters
-        expr: group by (namespace, job) (binsweep_problem{kind="dead_letters"})
+        expr: |
+          group by (namespace, job, source) (binsweep_dead_letters{source!=""} > 0)
+          or on (namespace, job) group by (namespace, job) (binsweep_problem{kind="dead_letters"})
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: Some parked deletes will not be retried.
+          summary: Some parked deletes{{ with $labels.source }} from source {{ . }}{{ end }} will not be retried.
           runbook: docs/runbook.md#binsweepdeadletters
 
   - name: binsweep-checkpoint
@@ -273,24 +303,33 @@ groups:
       # the checkpoint ages. The last value that any instance knew stands in.
       - alert: BinsweepCheckpointNearExpiry
         expr: |
-          group by (namespace, job) (binsweep_problem{kind="checkpoint_near_expiry"})
-          or group by (namespace, job) (
-            binsweep_checkpoint_age_seconds > on (namespace, job) group_left
-              min by (namespace, job) (last_over_time(binsweep_binlog_retention_seconds[1d])) / 2
-            unless on (namespace, job) binsweep_binlog_retention_seconds
+          group by (namespace, job, source) (
+            binsweep_checkpoint_age_seconds > on (namespace, job, source) group_left
+              min by (namespace, job, source) (last_over_time(binsweep_binlog_retention_seconds[1d])) / 2
+            unless on (namespace, job, source) binsweep_binlog_retention_seconds
           )
+          or group by (namespace, job, source) (
+            binsweep_checkpoint_age_seconds{source!=""} > binsweep_binlog_retention_seconds / 2
+            and on (namespace, job) binsweep_problem{kind="checkpoint_near_expiry"}
+          )
+          or on (namespace, job) group by (namespace, job) (binsweep_problem{kind="checkpoint_near_expiry"})
         for: 1m
         labels:
           severity: critical
         annotations:
-          summary: The checkpoint's age is over half of the binlog's retention.
+          summary: The checkpoint's age is over half of the binlog's retention{{ with $labels.source }} on source {{ . }}{{ end }}.
           runbook: docs/runbook.md#binsweepcheckpointnearexpiry
 
       - alert: BinsweepCheckpointNotSaved
-        expr: group by (namespace, job) (binsweep_problem{kind="checkpoint_not_saved"})
+        expr: |
+          group by (namespace, job, source) (
+            increase(binsweep_checkpoint_errors_total{source!=""}[2m]) > 0
+            and on (namespace, job) binsweep_problem{kind="checkpoint_not_saved"}
+          )
+          or on (namespace, job) group by (namespace, job) (binsweep_problem{kind="checkpoint_not_saved"})
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: Saving the checkpoint keeps failing.
+          summary: Saving the checkpoint{{ with $labels.source }} of source {{ . }}{{ end }} keeps failing.
           runbook: docs/runbook.md#binsweepcheckpointnotsaved

@@ -18,7 +18,9 @@ fn promtool_accepts_the_alerts_and_their_tests_pass() {
         |args: &[&str]| run(tool("promtool").args(args).current_dir(in_repository("dashboards")));
     promtool(&["check", "rules", "--lint-fatal", "alerts.yaml"])
         .expect(0, &[&format!("{} rules found", names().len())]);
-    promtool(&["test", "rules", "alerts.test.yaml"]).expect(0, &["SUCCESS"]);
+    for tests in ["alerts.test.yaml", "alerts.sources.test.yaml"] {
+        promtool(&["test", "rules", tests]).expect(0, &["SUCCESS"]);
+    }
 }
 
 #[test]
