@@ -72,6 +72,14 @@ pub fn top_row() -> impl Iterator<Item = Query> {
     panels.take_while(|panel| panel["type"] != "row").flat_map(queries_of)
 }
 
+/// The query behind one column of the table of sources.
+pub fn column(name: &str) -> Query {
+    let table = items(&DASHBOARD["panels"]).find(|it| it["title"] == "Each source").unwrap();
+    let names = &table["transformations"][1]["options"]["renameByName"];
+    let is_named = |target: &Value| names[format!("Value #{}", text(&target["refId"]))] == name;
+    queries_of(table).nth(items(&table["targets"]).position(is_named).expect(name)).unwrap()
+}
+
 /// A value as a tile shows it.
 #[derive(Debug)]
 pub struct Tile {

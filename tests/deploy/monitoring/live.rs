@@ -7,6 +7,7 @@ use super::dashboard::{self, DASHBOARD, Deployment, Query, items, text};
 use super::prometheus::Prometheus;
 use super::rig::{self, Pair, View, change_a_user, create_shop};
 use super::{alerts, captures, selectors};
+use crate::support::daemon::Daemon;
 use crate::support::mysql::{Mysql, gtid_options};
 use crate::support::rabbitmq::Rabbitmq;
 use crate::support::redis::Redis;
@@ -35,11 +36,16 @@ table = "shop.users"
 value = "{id}"
 "#;
 
+/// The one metric that a plain [source] lacks.
+const SOURCE_PROBLEMS: &str = "binsweep_source_problems";
+
 /// Whether a panel would draw something, with a name for each series.
 fn has_data(prometheus: &Prometheus, deployment: Deployment, query: Query) -> bool {
     let expr = deployment.fill_in(query.expr);
     let found = if query.is_instant { prometheus.instant(&expr) } else { prometheus.range(&expr) };
-    let legend = BTreeSet::from_iter(captures(r"\{\{(\w+)\}\}", query.legend));
+    let mut legend = BTreeSet::from_iter(captures(r"\{\{(\w+)\}\}", query.legend));
+    // A plain [source] has no name.
+    legend.remove("source");
     for series in &found {
         let labels =
             series.labels.keys().filter(|label| !["job", "namespace"].contains(&&***label));
@@ -50,9 +56,10 @@ fn has_data(prometheus: &Prometheus, deployment: Deployment, query: Query) -> bo
 
 /// A misspelt metric or label is no error to Prometheus, and after an `or` it leaves no trace.
 fn assert_reads_real_series(prometheus: &Prometheus, query: &str) {
-    let mut labels = BTreeSet::new();
+    let mut labels = BTreeSet::from(["source".to_owned()]);
     assert!(!selectors(query).is_empty(), "{query}");
-    for mut selector in selectors(query) {
+    for selector in selectors(query).iter().filter(|it| !it.contains(SOURCE_PROBLEMS)) {
+        let mut selector = selector.replace(r#"source!="""#, r#"source="""#);
         // No one run has every kind of problem. Another test checks the kinds that alerts name.
         if selector.starts_with("binsweep_problem{") {
             selector = "binsweep_problem".into();
@@ -131,7 +138,9 @@ fn every_query_reads_real_series_and_every_panel_has_data() {
             && alerts.iter().all(|&alert| view.alerts.contains(alert))
     });
 
-    let mut empty: Vec<_> = dashboard::queries().filter(|query| !is_band(query)).collect();
+    let mut empty: Vec<_> = dashboard::queries()
+        .filter(|query| !is_band(query) && !query.expr.contains(SOURCE_PROBLEMS))
+        .collect();
     let deadline = Instant::now() + PATIENCE;
     while !empty.is_empty() {
         let names: Vec<_> = empty.iter().map(|query| (query.title(), query.legend)).collect();
@@ -140,10 +149,11 @@ fn every_query_reads_real_series_and_every_panel_has_data() {
         prometheus.wait_for_a_scrape();
         empty.retain(|&query| !has_data(&prometheus, SHOP, query));
     }
-    for query in dashboard::queries() {
+    for query in dashboard::queries().filter(|query| !query.expr.contains(SOURCE_PROBLEMS)) {
         assert_reads_real_series(&prometheus, &SHOP.fill_in(query.expr));
     }
     assert_eq!(choices(&prometheus, SHOP, "cache"), ["main"]);
+    assert_eq!(choices(&prometheus, SHOP, "source"), [""; 0]);
     let mut offered = choices(&prometheus, SHOP, "rule");
     offered.retain(|rule| !rule.starts_with("bloom:"));
     assert_eq!(offered, ["friends", "users"]);
@@ -240,4 +250,48 @@ fn a_stalled_stream_a_missing_leader_and_missing_targets_all_look_bad_and_alert(
         all_is_red(view) && view.says(&[("Leader", "Down")]) && view.alerts.contains("BinsweepDown")
     });
     assert_eq!(choices(&prometheus, PLAIN, "job"), [SHOP.job, "other"]);
+}
+
+#[test]
+fn a_named_source_that_stops_is_shown_and_alerted_by_name() {
+    let [mut eu, us] = [(); 2].map(|()| Mysql::start(&gtid_options()));
+    [&eu, &us].into_iter().for_each(create_shop);
+    let redis = Redis::start();
+    let mut daemon = Daemon::new(&format!(
+        "sources.eu.url = '{}'\nsources.us.url = '{}'\ncache.main.url = '{}'\n\
+         [[rule]]\ntable = 'shop.users'\nkeys = ['user:{{id}}']",
+        eu.url(),
+        us.url(),
+        redis.url()
+    ));
+    daemon.start();
+    let prometheus = Prometheus::scraping(&[(SHOP, &daemon)]);
+    View::when(&prometheus, SHOP, View::is_well);
+    assert_eq!(choices(&prometheus, SHOP, "source"), ["eu", "us"]);
+
+    eu.server.kill();
+    let sources = |query: &str| -> Vec<_> {
+        let found = prometheus.instant(query).into_iter();
+        found.map(|series| series.labels.get("source").cloned().unwrap_or_default()).collect()
+    };
+    let column = |name, test| format!("({}) {test}", SHOP.fill_in(dashboard::column(name).expr));
+    wait_until("the table and the alert name the source", || {
+        sources(&column("state", "== 2")) == ["eu"]
+            && sources(&column("state", "== 0")) == ["us"]
+            && sources(&column("stale problems", "> 0")) == ["eu"]
+            && sources(r#"ALERTS{alertname="BinsweepSourceDown"}"#) == ["eu"]
+    });
+    View::when(&prometheus, SHOP, |view| {
+        view.says(&[("Right now", "Stale"), ("Source", "Down"), ("Cache", "OK")])
+    });
+
+    // The other tests cannot tell whether the daemon labels the series that the lists narrow.
+    for selector in dashboard::queries().flat_map(|query| selectors(query.expr)) {
+        let found = sources(&SHOP.fill_in(&selector));
+        let is_labelled = found.iter().all(|source| !source.is_empty());
+        assert!(is_labelled || !selector.contains("$source"), "{selector}");
+    }
+    for rule in prometheus.rules() {
+        assert_eq!(rule["health"], "ok", "{rule}");
+    }
 }

@@ -6,10 +6,13 @@ mod live;
 mod prometheus;
 mod rig;
 mod schema;
+mod sources;
 mod top_row;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use serde_json::{Value, json};
 
 use crate::support::daemon::Outcome;
 use crate::support::process::ask_script;
@@ -34,6 +37,14 @@ fn run(command: &mut Command) -> Outcome {
         stdout: text(output.stdout),
         stderr: text(output.stderr),
     }
+}
+
+/// Runs promtool tests that need no rule file.
+fn assert_passes(cases: impl IntoIterator<Item = Value>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let tests = json!({ "tests": Value::from_iter(cases) });
+    std::fs::write(&file, tests.to_string()).unwrap();
+    run(tool("promtool").args(["test", "rules"]).arg(file.path())).expect(0, &["SUCCESS"]);
 }
 
 /// The first group of each match of `pattern`.

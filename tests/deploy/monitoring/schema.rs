@@ -70,8 +70,10 @@ fn each_override_names_a_series_or_a_column_of_its_panel() {
     for panel in items(&DASHBOARD["panels"]) {
         for name in items(&panel["fieldConfig"]["overrides"]).map(|it| &it["matcher"]["options"]) {
             let series = items(&panel["targets"]).map(|it| &it["legendFormat"]);
-            let column = &panel["transformations"][0]["options"]["renameByName"]["Value"];
-            assert!(series.chain([column]).any(|it| it == name), "{}: {name}", panel["title"]);
+            let columns = items(&panel["transformations"])
+                .filter_map(|it| it["options"]["renameByName"].as_object())
+                .flat_map(|names| names.values());
+            assert!(series.chain(columns).any(|it| it == name), "{}: {name}", panel["title"]);
         }
     }
 }

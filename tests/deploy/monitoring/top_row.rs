@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::dashboard::{self, Deployment, Query};
-use super::{run, selectors, tool};
+use super::{assert_passes, selectors};
 
 const SHOP: Deployment = Deployment { job: "binsweep", namespace: "shop" };
 const OTHERS: [Deployment; 2] =
@@ -125,13 +125,6 @@ fn case(name: &str, mut input: Vec<Value>, differences: &str) -> Value {
     let checks: Value = dashboard::top_row().map(check).collect();
     assert!(tiles.is_empty(), "no such tiles: {tiles:?}");
     json!({ "interval": "30s", "input_series": input, "promql_expr_test": checks })
-}
-
-fn assert_passes(cases: impl IntoIterator<Item = Value>) {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let tests = json!({ "tests": Value::from_iter(cases) });
-    std::fs::write(&file, tests.to_string()).unwrap();
-    run(tool("promtool").args(["test", "rules"]).arg(file.path())).expect(0, &["SUCCESS"]);
 }
 
 #[test]

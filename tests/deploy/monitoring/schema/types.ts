@@ -54,7 +54,7 @@ interface Checked extends Omit<grafana.Dashboard, "panels" | "templating"> {
     | Panel<"heatmap", heatmap.Options, heatmap.FieldConfig>
     | Panel<"stat", stat.Options, Record<never, never>>
     | Panel<"state-timeline", timeline.Options, timeline.FieldConfig>
-    | Panel<"table", table.Options, Record<never, never>>
+    | Panel<"table", table.Options, Partial<grafana.TableFieldOptions>>
     | Panel<"timeseries", timeseries.Options, timeseries.FieldConfig>
   )[];
 }
