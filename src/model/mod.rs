@@ -5,6 +5,7 @@ pub mod applied;
 pub mod bookmark;
 pub mod collation;
 pub mod column;
+pub mod commits;
 pub mod conduct;
 pub mod context;
 pub mod definitions;

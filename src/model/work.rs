@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::actions::{Action, Actions, Purge};
 use super::bookmark::Bookmark;
+use super::commits::Commits;
 use super::ids::CacheId;
 use super::keys::Keys;
 use super::lookup::Image;
@@ -53,6 +54,14 @@ pub struct Work {
 pub struct CacheActions {
     pub caches: Arc<[CacheId]>,
     pub actions: Arc<Actions>,
+    /// The rows that the stream made them of. If those gave several kinds of action, the first has them.
+    pub commits: Commits,
+}
+
+impl CacheActions {
+    pub fn new(caches: Arc<[CacheId]>, actions: Arc<Actions>) -> Self {
+        Self { caches, actions, commits: Commits::default() }
+    }
 }
 
 /// One version of a rule. An edit keeps the rule's name and changes its saved form.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Rule;
 use crate::model::actions::{Action, Actions, Purge};
+use crate::model::commits::Commits;
 use crate::model::keys::Keys;
 use crate::model::lookup::Image;
 use crate::model::occasion::Occasion;
@@ -27,6 +28,8 @@ pub struct Made {
     pub first_glob_for: Option<Occasion>,
     /// Rows that wait for their lookup.
     pub images: Vec<Image>,
+    /// The rows that it was made of. Only the stream notes them.
+    pub commits: Commits,
     pub(super) bytes: usize,
 }
 
@@ -58,7 +61,7 @@ impl Made {
 
     pub fn clear(&mut self) {
         self.keys.iter_mut().for_each(|keys| keys.truncate(0));
-        (self.wider, self.after_scan, self.images, self.bytes) = Default::default();
+        (self.wider, self.after_scan, self.images, self.commits, self.bytes) = Default::default();
     }
 
     pub fn shrink_to_fit(&mut self) {
@@ -90,12 +93,12 @@ impl Made {
                 occasion: occasion.cloned(),
             });
         }
-        let mut keys = 0;
+        let (mut keys, mut commits) = (0, std::mem::take(&mut self.commits));
         for actions in self.into_actions(rule) {
             keys += actions.len();
             let actions = Actions { occasion: occasion.cloned(), ..actions };
-            work.actions
-                .push(CacheActions { caches: rule.caches.clone(), actions: actions.into() });
+            let (caches, commits) = (rule.caches.clone(), std::mem::take(&mut commits));
+            work.actions.push(CacheActions { caches, actions: actions.into(), commits });
         }
         work.counts.push(Count { rule: rule.name.clone(), rows, keys });
     }

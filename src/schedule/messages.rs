@@ -1,5 +1,6 @@
 //! What goes into the schedule, and what comes out.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use crate::base::time::Time;
 use crate::model::actions::Actions;
 use crate::model::applied::{PrimaryState, ReplicaState};
 use crate::model::bookmark::Notes;
+use crate::model::commits::Commits;
 use crate::model::frontier::Frontier;
 use crate::model::ids::{BatchId, CacheId, ReplicaId};
 use crate::model::position::RequiredPosition;
@@ -223,8 +225,8 @@ pub struct Delete {
     /// The cache has gone back, so a counter must not count through values that it has had before.
     pub is_recovering: bool,
     pub actions: Vec<Arc<Actions>>,
-    /// When the changes behind it were committed.
-    pub committed: Vec<Time>,
+    /// The rows behind each run of `actions`, in order. A last delete and a late one have none.
+    pub commits: Vec<(Range<usize>, Arc<Commits>)>,
 }
 
 impl std::fmt::Display for CachePlace {
@@ -262,5 +264,18 @@ impl Delete {
     /// What the metrics and a dry run call its pass.
     pub fn pass_label(&self) -> &'static str {
         if self.is_late { "late" } else { self.pass.label() }
+    }
+
+    /// The commits whose rows have had this pass. The rest will be in a later delete.
+    pub fn rows_done(&self, outcome: &DeleteOutcome) -> impl Iterator<Item = (Time, u64)> {
+        let is_done = move |own: &Range<usize>| match outcome {
+            DeleteOutcome::Confirmed => true,
+            DeleteOutcome::Partial(left) => {
+                let next = left.partition_point(|(index, _)| *index < own.start);
+                left.get(next).is_none_or(|(index, _)| *index >= own.end)
+            }
+            DeleteOutcome::Failed => false,
+        };
+        self.commits.iter().filter(move |(own, _)| is_done(own)).flat_map(|(_, it)| it.iter())
     }
 }

@@ -175,14 +175,13 @@ impl Schedule {
         let (batch, mut debts) = (source.ledger.next(), 0);
 
         for cache in caches.iter_mut() {
-            let own = actions.iter().filter(|it| it.caches.contains(&cache.id));
-            let own: Vec<_> = own.map(|it| it.actions.clone()).collect();
+            let own: Vec<_> = actions.iter().filter(|it| it.caches.contains(&cache.id)).collect();
             let hold =
                 (!own.is_empty()).then(|| source.frontiers.hold(before, Scope::One(cache.id)));
-            for (actions, hold) in own.chunk_by(|a, b| a.rule == b.rule).zip(hold.iter().cycle()) {
-                let flow = Flow { rule: actions[0].rule.clone(), is_replayed };
-                let debt =
-                    Debt::new(flow, actions.into(), committed, required.clone(), hold.clone());
+            let by_rule = own.chunk_by(|a, b| a.actions.rule == b.actions.rule);
+            for (parts, hold) in by_rule.zip(hold.iter().cycle()) {
+                let flow = Flow { rule: parts[0].actions.rule.clone(), is_replayed };
+                let debt = Debt::for_rows(flow, parts, committed, required.clone(), hold.clone());
                 cache.add((batch, debts as usize), debt, turn.now);
                 debts += 1;
             }

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use prometheus::core::Collector;
-use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
-};
+use prometheus::{GaugeVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::lag::LagHistogram;
 use crate::cache::ERROR_REASONS;
 use crate::config::Config;
 use crate::health::status::{Role, Status};
@@ -15,16 +14,12 @@ use crate::model::reason::Reason;
 use crate::rules::Rules;
 use crate::schedule::Pass;
 
-const LAG_BUCKETS: [f64; 20] = [
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 1.25, 1.5, 2.5, 5.0, 10.0, 30.0,
-    60.0, 300.0, 900.0, 3600.0,
-];
 const VALID: &str = "the names and labels here are constants";
 
 /// What is counted as it happens. Gauges are made from a `Status` at each scrape.
 pub struct Metrics {
     registry: Registry,
-    pub lag: HistogramVec,
+    pub lag: LagHistogram,
     pub rows: IntCounterVec,
     pub deletes: IntCounterVec,
     pub deletes_found: IntCounterVec,
@@ -54,15 +49,8 @@ impl Metrics {
         let counter = |name: &str, labels: &[&str], help: &str| {
             registered(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
-        let lag = HistogramOpts::new(
-            "binsweep_invalidation_lag_seconds",
-            "From a commit to its confirmed delete",
-        );
         let metrics = Self {
-            lag: registered(
-                &registry,
-                HistogramVec::new(lag.buckets(LAG_BUCKETS.into()), &["cache", "pass"]),
-            ),
+            lag: registered(&registry, LagHistogram::new(HashMap::new())),
             rows: counter("binsweep_rows_total", &["rule"], "Row changes matched"),
             deletes: counter(
                 "binsweep_deletes_total",
@@ -132,7 +120,7 @@ impl Metrics {
                     self.action_errors.with_label_values(&[name, cache, reason]);
                 }
                 for pass in [Pass::First, Pass::Second].map(Pass::label) {
-                    self.lag.with_label_values(&[cache, pass]);
+                    self.lag.start_at_zero(cache, pass);
                     self.deletes.with_label_values(&[name, cache, pass]);
                     self.deletes_found.with_label_values(&[name, cache, pass]);
                 }

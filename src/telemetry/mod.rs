@@ -3,6 +3,7 @@
 
 pub mod http;
 mod key;
+mod lag;
 pub mod logs;
 mod metrics;
 mod page;

@@ -1,8 +1,9 @@
 //! What an operator sees: commands, exit statuses, endpoints, logs and the checkpoint file.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
-use crate::rig::{self, Rig};
+use crate::rig::{self, Rig, USERS, numbers};
 use crate::support::daemon::Daemon;
 use crate::support::process::Port;
 use crate::support::redis::Redis;
@@ -45,6 +46,29 @@ fn the_sample_configuration_is_valid() {
     Daemon::new("")
         .cli(&["check", "--offline", "--config", sample])
         .expect(0, &["its examples hold"]);
+}
+
+#[test]
+fn lag_is_counted_for_each_row_from_its_own_commit() {
+    let mut rig = Rig::new(&[]);
+    rig.write_rules(&format!("{USERS}bump = ['users:generation']"));
+    rig.daemon.start().stop();
+    // Both commits come in one batch, and the first is much the older.
+    let earlier = Instant::now();
+    rig.change(1);
+    std::thread::sleep(Duration::from_secs(3));
+    let later = Instant::now();
+    rig.mysql
+        .run(&format!("INSERT INTO shop.users (id, email) SELECT n + 10, n FROM {}", numbers(2)));
+    rig.daemon.start();
+    rig.settle();
+    let lag = |part: &str, pass| {
+        rig.daemon.metric(&format!("binsweep_invalidation_lag_seconds_{part}"), &[pass])
+    };
+    assert_eq!([lag("count", "first"), lag("count", "second")], [101.0; 2]);
+    // Each row is allowed half a second for the error in the source's clock.
+    let most = earlier.elapsed() + 100 * later.elapsed() + 101 * Duration::from_millis(500);
+    assert!(lag("sum", "first") < most.as_secs_f64(), "{} s in all", lag("sum", "first"));
 }
 
 #[test]

@@ -154,9 +154,8 @@ async fn repair(config: &Config, stale: &[StaleName]) -> Result<Kind, client::Er
         };
         action.push(groups.entry((cache, rule.clone(), action)).or_default(), &key, &field);
     }
-    let actions = groups.into_iter().map(|((cache, rule, action), keys)| CacheActions {
-        caches: [cache].into(),
-        actions: Actions::new(rule, action, keys).into(),
+    let actions = groups.into_iter().map(|((cache, rule, action), keys)| {
+        CacheActions::new([cache].into(), Actions::new(rule, action, keys).into())
     });
     Ok(Kind::Repair(actions.collect(), end))
 }

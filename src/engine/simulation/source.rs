@@ -141,11 +141,11 @@ pub fn work(change: u64, required: RequiredPosition, committed: Time) -> Work {
     let mut work = Work::new(required, committed);
     match Change::at(change) {
         Change::Keys => {
-            work.actions.push(CacheActions { caches: caches(), actions: actions_of(change) });
+            work.actions.push(CacheActions::new(caches(), actions_of(change)));
             // Another rule's key, which is a debt of its own.
             let shared =
                 Actions::new("hot".into(), Action::Delete, [hot_key(change)].into_iter().collect());
-            work.actions.push(CacheActions { caches: caches(), actions: shared.into() });
+            work.actions.push(CacheActions::new(caches(), shared.into()));
         }
         Change::Lookup => {
             let shape = ImageShape::new(TableName::new("shop", "t"), Vec::new());

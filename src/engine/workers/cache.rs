@@ -100,12 +100,11 @@ impl CacheWorker {
                 metrics.action_errors.with_label_values(&[&rule, name, reason]).inc_by(count);
             }
         }
-        if outcome == DeleteOutcome::Confirmed && !delete.is_late {
-            let (lag, now) = (metrics.lag.with_label_values(&[name, pass]), Time::now());
-            delete.committed.iter().for_each(|&time| lag.observe(now.since(time).as_secs_f64()));
-            if delete.pass == Pass::Second {
-                self.watchlist.finish(&delete.actions);
-            }
+        if !delete.is_late {
+            metrics.lag.observe(name, pass, delete.rows_done(&outcome), Time::now());
+        }
+        if outcome == DeleteOutcome::Confirmed && !delete.is_late && delete.pass == Pass::Second {
+            self.watchlist.finish(&delete.actions);
         }
         Input::Deleted(delete.ticket, outcome)
     }

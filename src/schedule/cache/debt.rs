@@ -1,13 +1,15 @@
 //! What one cache is owed by one rule for one batch.
 
 use std::collections::BTreeMap;
-use std::ops::RangeBounds;
+use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
 use crate::base::time::Time;
 use crate::model::actions::{Action, Actions};
+use crate::model::commits::Commits;
 use crate::model::ids::BatchId;
 use crate::model::position::RequiredPosition;
+use crate::model::work::CacheActions;
 use crate::schedule::Flow;
 use crate::schedule::source::frontiers::Hold;
 
@@ -16,6 +18,8 @@ pub struct Debt {
     pub actions: Vec<Arc<Actions>>,
     pub bytes: usize,
     pub committed: Time,
+    /// The rows that it is for, if they are known.
+    commits: Option<Arc<Commits>>,
     pub required: Arc<RequiredPosition>,
     pub hold: Hold,
     /// It is owed for one pass only: it is a last delete, or what a cache left undone of another debt.
@@ -39,7 +43,32 @@ impl Debt {
             actions.iter().map(|actions| 2 * size_of::<Actions>() + actions.keys.bytes()).sum();
         let bytes = 3 * size_of::<Self>() + required.bytes() + keys;
         let is_straggler = actions.iter().all(|actions| actions.are_last);
-        Self { flow, actions, bytes, committed, required, hold, is_straggler }
+        Self { flow, actions, bytes, committed, commits: None, required, hold, is_straggler }
+    }
+
+    /// For one rule's part of a batch. No row counts as older than the batch, which for a replay is
+    /// as old as its reading.
+    pub fn for_rows(
+        flow: Flow,
+        parts: &[&CacheActions],
+        committed: Time,
+        required: Arc<RequiredPosition>,
+        hold: Hold,
+    ) -> Self {
+        let commits = parts.iter().flat_map(|part| part.commits.iter());
+        let commits: Commits = commits.map(|(time, rows)| (time.max(committed), rows)).collect();
+        let actions = parts.iter().map(|part| part.actions.clone()).collect();
+        Self::new(flow, actions, committed, required, hold)
+            .with_commits((!commits.is_empty()).then(|| commits.into()))
+    }
+
+    fn with_commits(mut self, commits: Option<Arc<Commits>>) -> Self {
+        self.commits = commits;
+        Self { bytes: self.bytes + self.commits_bytes(), ..self }
+    }
+
+    fn commits_bytes(&self) -> usize {
+        self.commits.as_ref().map_or(0, |commits| 2 * size_of::<Commits>() + commits.bytes())
     }
 
     /// A tag may have any number of members, so its size says nothing of how long it will take.
@@ -57,12 +86,30 @@ impl Debt {
 
     /// What it adds to a pipeline or a message.
     pub fn weight(&self) -> usize {
-        self.bytes - self.required.bytes()
+        self.bytes - self.required.bytes() - self.commits_bytes()
     }
 }
 
 pub fn actions(debts: &Debts) -> Vec<Arc<Actions>> {
     debts.iter().flat_map(|(_, debt)| debt.actions.iter().cloned()).collect()
+}
+
+/// The rows behind each debt, with that debt's place in the debts' `actions`.
+pub fn commits(debts: &Debts) -> Vec<(Range<usize>, Arc<Commits>)> {
+    let mut end = 0;
+    let rows = |(_, debt): &(DebtId, Debt)| {
+        let own = end..end + debt.actions.len();
+        end = own.end;
+        let commits =
+            || debt.commits.clone().unwrap_or_else(|| by_key(&debt.actions, debt.committed));
+        (!debt.is_last_delete()).then(|| (own, commits()))
+    };
+    debts.iter().filter_map(rows).collect()
+}
+
+/// Where the rows are not known, each key stands for one, with the oldest commit's time.
+pub fn by_key(actions: &[Arc<Actions>], oldest: Time) -> Arc<Commits> {
+    Commits::at(oldest, actions.iter().map(|actions| actions.len() as u64).sum()).into()
 }
 
 /// Stragglers never travel with other debts.
@@ -80,7 +127,7 @@ pub fn stragglers(debts: &Debts, left: Vec<(usize, Arc<Actions>)>) -> Debts {
         (!own.is_empty()).then(|| {
             let (required, hold) = (debt.required.clone(), debt.hold.clone());
             let rest = Debt::new(debt.flow.clone(), own, debt.committed, required, hold);
-            (*id, Debt { is_straggler: true, ..rest })
+            (*id, Debt { is_straggler: true, ..rest.with_commits(debt.commits.clone()) })
         })
     };
     debts.iter().filter_map(straggler).collect()

@@ -93,11 +93,10 @@ impl CacheQueue {
     pub fn send_deletes(&mut self, due: BatchId, turn: &mut Turn) {
         while let Some(shipment) = self.lane.take_to_delete(due, turn.now) {
             let (pass, debts) = (shipment.pass, &shipment.debts);
-            let changes = debts.iter().filter(|(_, debt)| !debt.is_last_delete());
-            let committed = changes.map(|(_, debt)| debt.committed).collect();
+            let commits = debt::commits(debts);
             let (actions, is_retry) = (debt::actions(debts), debt::are_stragglers(debts));
             let delete = self.delete(Sent::Debts(shipment), pass, actions);
-            turn.order(Command::Delete(Delete { is_retry, committed, ..delete }));
+            turn.order(Command::Delete(Delete { is_retry, commits, ..delete }));
         }
         let actions = self.late.take_due(turn.now);
         if !actions.is_empty() {
@@ -107,10 +106,10 @@ impl CacheQueue {
 
     /// Sends the delete that a parked message is owed next.
     pub fn send_parked(&mut self, delivery: Delivery, message: ParkedWork, turn: &mut Turn) {
-        let (pass, actions, committed) =
-            (message.owed, message.actions.clone(), vec![message.committed]);
+        let (pass, actions) = (message.owed, message.actions.clone());
+        let commits = vec![(0..actions.len(), debt::by_key(&actions, message.committed))];
         let delete = self.delete(Sent::Parked(delivery, message.into()), pass, actions);
-        turn.order(Command::Delete(Delete { committed, ..delete }));
+        turn.order(Command::Delete(Delete { commits, ..delete }));
     }
 
     fn delete(&mut self, sent: Sent, pass: Pass, actions: Vec<Arc<Actions>>) -> Delete {
@@ -120,7 +119,7 @@ impl CacheQueue {
             is_late: matches!(sent, Sent::Late),
             is_recovering: self.restores.recovering_from().is_some(),
             actions,
-            committed: Vec::new(),
+            commits: Vec::new(),
             ticket: DeleteTicket { cache: self.id, number: self.deletes.add(sent) },
         }
     }

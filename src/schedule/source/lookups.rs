@@ -235,7 +235,7 @@ impl Lookups {
         }
         let stage = Stage::Answered(found.digest);
         if stage != lookup.stage {
-            let for_caches = |actions| CacheActions { caches: caches.clone(), actions };
+            let for_caches = |actions| CacheActions::new(caches.clone(), actions);
             work.actions.extend(found.actions.into_iter().map(for_caches));
             work.purges.extend(found.purge);
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::trail::Traced;
+use crate::base::time::Time;
 use crate::model::actions::Purge;
 use crate::model::occasion::Occasion;
 use crate::model::reason::Reason;
@@ -127,8 +128,12 @@ impl Gather {
         }
     }
 
-    pub fn append(&mut self, mut other: Self) {
-        self.slots.extend(other.full.into_iter().flatten().chain(other.slots));
+    /// Takes in what an XA transaction has held, whose rows count from its commit.
+    pub fn append(&mut self, mut other: Self, committed: Time) {
+        for mut slot in other.full.into_iter().flatten().chain(other.slots) {
+            slot.made.commits.move_to(committed);
+            self.slots.push(slot);
+        }
         self.unknown.append(&mut other.unknown);
         self.purges.append(&mut other.purges);
         self.has_unlogged_cause |= other.has_unlogged_cause;

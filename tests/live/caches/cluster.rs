@@ -220,3 +220,23 @@ fn a_counter_that_goes_back_with_its_node_never_has_an_old_value_again() {
     change();
     assert_eq!(version(node), before + 2);
 }
+
+#[test]
+fn a_row_counts_in_the_lag_once_its_rule_has_every_key_deleted() {
+    let cluster = Cluster::start(false);
+    let other = "[[rule]]\nname = 'cards'\ntable = 'shop.users'\nkeys = ['card:{id}']";
+    let (mysql, mut daemon) = shop_on(&cluster.url(), &format!("{USERS}{other}"));
+    let allow = |keys: &str| {
+        let command = format!("ACL SETUSER default resetkeys ~binsweep:* {keys}");
+        cluster.nodes.iter().for_each(|node| node.run(&command));
+    };
+    allow("~user:*");
+    daemon.start_and_find_caches();
+    let rows = |pass| daemon.metric("binsweep_invalidation_lag_seconds_count", &[pass]);
+    mysql.run("UPDATE shop.users SET name = 'new'");
+    wait_until("one rule's rows have had both deletes", || rows("second") == 3.0);
+    assert_eq!(rows("first"), 3.0);
+    allow("~*");
+    daemon.wait_until_settled(&mysql);
+    assert_eq!([rows("first"), rows("second")], [6.0; 2]);
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::rig::{self, Rig, numbers};
 use crate::support::mysql::mysql_since;
+use crate::support::proxy::Proxy;
 use crate::support::{holds_for, skip, wait_until};
 
 fn many_users(rig: &Rig) {
@@ -112,15 +113,22 @@ fn a_large_xa_transaction_is_owed_a_little_at_a_time_with_one_phase_or_two() {
     for ending in ["XA PREPARE 'x'; XA COMMIT 'x'", "XA COMMIT 'x' ONE PHASE"] {
         let mut rig = Rig::new(&[]);
         many_users(&rig);
+        let proxy = Proxy::to(&[&rig.redis.server.port]);
+        rig.daemon.set("cache.main.url", format!("redis://{}", proxy.port.address()));
         rig.daemon.set("limits.memory", "4MiB").start();
         cache_them(&rig);
         rig.redis.fill(["user:1"]);
-        let batches =
-            |rig: &Rig| rig.daemon.metric("binsweep_invalidation_lag_seconds_count", &["first"]);
+        // A batch counts as done only when all of it is.
+        proxy.hold_at(b"user:90000");
         rig.mysql.run(&format!(
             "XA START 'x'; UPDATE shop.users SET name = 'new' WHERE id >= 10; XA END 'x'; {ending}"
         ));
+        wait_until("the batches before the one that is held up are done", || {
+            rig.daemon.metric("binsweep_deletes_total", &["first"]) > 70_000.0
+        });
+        proxy.hold_at(b"");
+        proxy.mend();
         rig.expect(&["user:1"], &[]);
-        assert!(batches(&rig) > 40.0, "its 1.7 MB of keys came in {} batches", batches(&rig));
+        assert_eq!(rig.daemon.metric("binsweep_invalidation_lag_seconds_count", &["first"]), 1e5);
     }
 }

@@ -28,6 +28,12 @@ impl Reader {
         self.transaction.held.as_mut().unwrap_or(&mut self.gathered)
     }
 
+    /// The open transaction commits what was held.
+    pub(super) fn release(&mut self, held: Gather) {
+        let committed = self.transaction.committed.unwrap_or_else(Time::now);
+        self.gather().append(held, committed);
+    }
+
     fn owe(&mut self) {
         let (position, transaction) = (&self.tracker.position, &mut self.transaction);
         let (required, _) = self.owed.get_or_insert_with(|| {

@@ -320,7 +320,7 @@ impl Reader {
             Ok(Content::Commit | Content::XaPrepare { commits: true, .. }) => {
                 let mut held = self.transaction.held.take();
                 while let Some(batch) = held.as_mut().and_then(Gather::take_batch) {
-                    self.gather().append(batch);
+                    self.release(batch);
                     self.flush().await?;
                 }
                 self.transaction.held = held;
@@ -370,7 +370,7 @@ impl Reader {
 
     fn commit(&mut self) {
         if let Some(held) = self.transaction.held.take() {
-            self.gather().append(held);
+            self.release(held);
         }
         let transaction = std::mem::take(&mut self.transaction);
         self.current = self.current.max(transaction.committed.unwrap_or_default());

@@ -65,8 +65,12 @@ impl Reader {
                 let outcome = match target.wants(operation, hidden_cascades) {
                     true => {
                         let slot = self.gather().slot(&target.rule);
+                        let before = slot.made.bytes();
                         let outcome =
                             target.apply(operation, &change, &mut scratch, &mut slot.made);
+                        if slot.made.bytes() > before {
+                            slot.made.commits.add(occasion.committed, 1);
+                        }
                         slot.rows += u64::from(!matches!(outcome, RowOutcome::Ignored(_)));
                         outcome
                     }

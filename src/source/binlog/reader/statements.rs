@@ -38,7 +38,7 @@ impl Reader {
             }
             Statement::XaEnd { xid, commits } => {
                 while commits && let Some(batch) = self.prepared.take_batch(&xid) {
-                    self.gather().append(batch);
+                    self.release(batch);
                     self.flush().await?;
                 }
                 self.transaction.begun = false;
