@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use prometheus::core::Collector;
-use prometheus::{
-    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry, TextEncoder,
-};
+use prometheus::{IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
 
 use super::gauges::gauges;
+use super::lag::LagHistogram;
 use crate::cache::ERROR_REASONS;
 use crate::config::Config;
 use crate::health::status::Status;
@@ -15,10 +14,6 @@ use crate::model::reason::Reason;
 use crate::rules::Rules;
 use crate::schedule::Pass;
 
-const LAG_BUCKETS: [f64; 20] = [
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 1.25, 1.5, 2.5, 5.0, 10.0, 30.0,
-    60.0, 300.0, 900.0, 3600.0,
-];
 const VALID: &str = "the names and labels here are constants";
 
 /// What is counted as it happens. Gauges are made from a `Status` at each scrape.
@@ -27,7 +22,7 @@ const VALID: &str = "the names and labels here are constants";
 /// rule and a cache are shared too, since a series for each source would multiply them.
 pub struct Metrics {
     registry: Registry,
-    pub lag: HistogramVec,
+    pub lag: LagHistogram,
     pub rows: IntCounterVec,
     pub deletes: IntCounterVec,
     pub deletes_found: IntCounterVec,
@@ -76,18 +71,8 @@ impl Metrics {
         let own_counter = |name, labels: &[&str], help| {
             registered(registry, IntCounterVec::new(of_source(name, help), labels))
         };
-        let lag = HistogramOpts::new(
-            "binsweep_invalidation_lag_seconds",
-            "From a commit to its confirmed delete",
-        );
         let metrics = Self {
-            lag: registered(
-                registry,
-                HistogramVec::new(
-                    lag.const_labels(source.clone()).buckets(LAG_BUCKETS.into()),
-                    &["cache", "pass"],
-                ),
-            ),
+            lag: registered(registry, LagHistogram::new(source.clone())),
             rows: own_counter("binsweep_rows_total", &["rule"], "Row changes matched"),
             deletes: counter(
                 "binsweep_deletes_total",
@@ -160,7 +145,7 @@ impl Metrics {
                     self.action_errors.with_label_values(&[name, cache, reason]);
                 }
                 for pass in [Pass::First, Pass::Second].map(Pass::label) {
-                    self.lag.with_label_values(&[cache, pass]);
+                    self.lag.start_at_zero(cache, pass);
                     self.deletes.with_label_values(&[name, cache, pass]);
                     self.deletes_found.with_label_values(&[name, cache, pass]);
                 }

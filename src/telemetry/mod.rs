@@ -4,6 +4,7 @@
 mod gauges;
 pub mod http;
 mod key;
+mod lag;
 pub mod logs;
 mod metrics;
 mod page;
