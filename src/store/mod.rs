@@ -272,6 +272,4 @@ impl Store {
 }
 
 #[cfg(test)]
-mod sharing_tests;
-#[cfg(test)]
 pub(crate) mod tests;

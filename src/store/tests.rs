@@ -1,5 +1,7 @@
 //! Marks, filters and memory, as the daemon and a client see them together.
 
+mod sharing;
+
 use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 

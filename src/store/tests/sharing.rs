@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::tests::Client;
-use super::{Mark, Store};
+use super::Client;
+use crate::store::{Mark, Store};
 
 fn sure_sources<const N: usize>(memory: u64) -> [Store; N] {
     let store = Store::shared_by(N, memory);
