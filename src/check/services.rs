@@ -25,18 +25,18 @@ pub async fn check(deployment: &Deployment, config: &Config) -> Vec<Finding> {
             Some(table) => findings.extend(shared_state(table).await?),
             None => state::try_writing(&config.state.file)?,
         }
-        Ok::<_, state::Error>(match saved {
-            Some(own) => Some((String::new(), own)),
-            None => (deployment.heir(config).find().await?)
-                .map(|(place, earlier)| (format!(", as {place} has it"), earlier)),
-        })
+        deployment.require_no_stray_file()?;
+        deployment.start_of(config, saved).await
     };
     let subject = "checkpoint";
     let finding = match saved.await {
-        Ok(Some((origin, saved))) => Finding::ok(
-            subject,
-            format!("reading will go on from {}{origin}", saved.bookmark.position.at),
-        ),
+        Ok(Some((place, saved))) => {
+            let origin = place.map(|place| format!(", as {place} has it")).unwrap_or_default();
+            Finding::ok(
+                subject,
+                format!("reading will go on from {}{origin}", saved.bookmark.position.at),
+            )
+        }
         Ok(None) => Finding::ok(
             subject,
             "there is none yet, so reading will start at the source's current position",

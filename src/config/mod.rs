@@ -32,6 +32,7 @@ use crate::broker::BrokerSettings;
 use crate::cache::CacheSettings;
 use crate::net::endpoint::Password;
 use crate::rules::{Rules, TargetCache};
+use crate::schedule::Checkpoint;
 use crate::source::SourceSettings;
 use crate::state::{Heir, Place, StateSettings};
 
@@ -105,14 +106,38 @@ impl Deployment {
         self.followed().next().expect("a group with no source is refused")
     }
 
-    /// What it takes to find a checkpoint for one of the sources, while that has none of its own.
-    pub fn heir<'a>(&'a self, config: &'a Config) -> Heir<'a> {
+    fn heir<'a>(&'a self, config: &'a Config) -> Heir<'a> {
         Heir {
             source: &config.source.endpoint,
             inherits: config.inherits.as_ref(),
             state: &self.state,
-            in_use: self.sources.iter().map(|it| it.name.as_deref()).collect(),
+            in_use: self
+                .sources
+                .iter()
+                .map(|it| (it.name.as_deref(), it.source.endpoint.to_string()))
+                .collect(),
         }
+    }
+
+    /// Refuses a checkpoint file that would be passed over on the way to the state table.
+    pub fn require_no_stray_file(&self) -> Result<(), crate::state::Error> {
+        let inherited = Vec::from_iter(self.sources.iter().filter_map(|it| it.inherits.as_ref()));
+        self.heir(self.any()).require_no_stray_file(&inherited)
+    }
+
+    /// The checkpoint that a source goes on from, given its `own`, with its place if that is another.
+    pub async fn start_of(
+        &self,
+        config: &Config,
+        own: Option<Checkpoint>,
+    ) -> Result<Option<(Option<Place>, Checkpoint)>, crate::state::Error> {
+        let heir = self.heir(config);
+        let other = match &own {
+            // An older position only repeats deletes, so a failure here is no reason to wait.
+            Some(own) => heir.find_later(own).await.unwrap_or_default(),
+            None => heir.find().await?,
+        };
+        Ok(other.map(|(place, other)| (Some(place), other)).or(own.map(|own| (None, own))))
     }
 
     /// Whether the file has `[sources.NAME]` sections.

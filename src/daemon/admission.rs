@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::check::{self, Finding, Missing};
-use crate::config::Config;
+use crate::config::{Config, Deployment};
 use crate::rules::{Rule, Rules};
 use crate::schedule::SavedRules;
 use crate::state;
@@ -23,10 +23,16 @@ const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 pub type Faults = Option<Vec<Finding>>;
 
 /// It tests until the standby is fit, since a table, a password or the file may yet be put right.
-pub async fn test(sources: Vec<(Arc<Config>, watch::Receiver<Rules>)>, to: watch::Sender<Faults>) {
+pub async fn test(
+    deployment: Arc<Deployment>,
+    sources: Vec<(Arc<Config>, watch::Receiver<Rules>)>,
+    to: watch::Sender<Faults>,
+) {
     let mut unfit = sources;
     while !unfit.is_empty() {
-        let tests = Vec::from_iter(unfit.iter().map(|(config, rules)| test_one(config, rules)));
+        let tests = Vec::from_iter(
+            unfit.iter().map(|(config, rules)| test_one(&deployment, config, rules)),
+        );
         let found = join_all(tests).await;
         let mut each = found.iter();
         unfit.retain(|_| each.next().is_some_and(|faults| !faults.is_empty()));
@@ -37,15 +43,28 @@ pub async fn test(sources: Vec<(Arc<Config>, watch::Receiver<Rules>)>, to: watch
     }
 }
 
-async fn test_one(config: &Config, rules: &watch::Receiver<Rules>) -> Vec<Finding> {
+async fn test_one(
+    deployment: &Deployment,
+    config: &Config,
+    rules: &watch::Receiver<Rules>,
+) -> Vec<Finding> {
     let leaders = loop {
         match state::read(&config.state).await {
-            Ok(Some(checkpoint)) => break (checkpoint.rules, checkpoint.failing),
-            // The leader's file may not have this source, and then nothing excuses a fault.
-            Ok(None) if config.name.is_some() => break Default::default(),
-            Ok(None) | Err(_) => tokio::time::sleep(WAIT_FOR_CHECKPOINT).await,
+            Ok(Some(checkpoint)) => break Some(checkpoint),
+            // The leader may know this source by another name, or not at all.
+            Ok(None) => match deployment.start_of(config, None).await {
+                Ok(Some((_, checkpoint))) => break Some(checkpoint),
+                Err(error @ state::Error::NoHeritage { .. }) => {
+                    return vec![Finding::error("checkpoint", error.to_string(), error.fix())];
+                }
+                _ if config.name.is_some() => break None,
+                _ => {}
+            },
+            Err(_) => {}
         }
+        tokio::time::sleep(WAIT_FOR_CHECKPOINT).await;
     };
+    let leaders = leaders.map(|it| (it.rules, it.failing)).unwrap_or_default();
     let rules = rules.borrow().clone();
     let (faults, sources) =
         (faults(config, &rules, leaders).await, Vec::from_iter(config.name.clone()));

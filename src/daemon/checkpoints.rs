@@ -1,4 +1,7 @@
 //! Saves checkpoints beside a sweeper's loop, one at a time, and remembers the last that was saved.
+//!
+//! Each save renews the hold on its row. A leader of named sources keeps its leadership in the same way,
+//! with a row or a file that it saves no checkpoint in.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +25,7 @@ const OFFER_EVERY: Duration = Duration::from_millis(100);
 pub struct Checkpoints {
     /// The one on which it was made. All work on the state is done there, whichever thread asks.
     runtime: Handle,
-    keeper: Keeper,
+    destination: Destination,
     saved: Option<Checkpoint>,
     /// Until when no other instance can have the leadership, if there is one.
     pub leads_until: Option<Instant>,
@@ -32,7 +35,7 @@ pub struct Checkpoints {
     complaints: Throttle<()>,
 }
 
-enum Keeper {
+enum Destination {
     /// For a dry run.
     Nowhere,
     File(Arc<StateFile>),
@@ -47,9 +50,21 @@ enum Keeper {
 type Saved = (Option<Checkpoint>, Option<Instant>);
 
 impl Checkpoints {
-    fn new(keeper: Keeper, saved: Option<Checkpoint>, leads_until: Option<Instant>) -> Self {
+    fn new(
+        destination: Destination,
+        saved: Option<Checkpoint>,
+        leads_until: Option<Instant>,
+    ) -> Self {
         let (runtime, complaints) = (Handle::current(), Throttle::default());
-        Self { runtime, keeper, saved, leads_until, saving: None, has_failed: false, complaints }
+        Self {
+            runtime,
+            destination,
+            saved,
+            leads_until,
+            saving: None,
+            has_failed: false,
+            complaints,
+        }
     }
 
     pub async fn open(settings: &StateSettings, mode: Mode) -> Result<Self, Error> {
@@ -59,11 +74,11 @@ impl Checkpoints {
 
     /// It keeps other processes from the file, and does not read it.
     pub fn lock(settings: &StateSettings, mode: Mode) -> Result<Self, Error> {
-        let keeper = match mode {
-            Mode::Real => Keeper::File(StateFile::lock(&settings.file)?.into()),
-            Mode::Dry { .. } | Mode::Shadow => Keeper::Nowhere,
+        let destination = match mode {
+            Mode::Real => Destination::File(StateFile::lock(&settings.file)?.into()),
+            Mode::Dry { .. } | Mode::Shadow => Destination::Nowhere,
         };
-        Ok(Self::new(keeper, None, None))
+        Ok(Self::new(destination, None, None))
     }
 
     pub fn in_table(
@@ -74,7 +89,7 @@ impl Checkpoints {
     ) -> Self {
         let period = length / 3;
         Self::new(
-            Keeper::Table { leadership, period, next: Instant::now() + period },
+            Destination::Table { leadership, period, next: Instant::now() + period },
             saved,
             Some(until),
         )
@@ -86,7 +101,8 @@ impl Checkpoints {
 
     /// Starts a save if one is due and none is running.
     pub fn offer(&mut self, checkpoint: impl FnOnce() -> Option<Checkpoint>) {
-        let is_early = matches!(self.keeper, Keeper::Table { next, .. } if Instant::now() < next);
+        let is_early =
+            matches!(self.destination, Destination::Table { next, .. } if Instant::now() < next);
         if self.saving.is_none() && (self.has_failed || !is_early) {
             self.start(checkpoint(), true);
         }
@@ -104,8 +120,8 @@ impl Checkpoints {
     }
 
     fn start(&mut self, checkpoint: Option<Checkpoint>, keeps_leading: bool) {
-        match (&mut self.keeper, checkpoint) {
-            (Keeper::Table { leadership, period, next }, checkpoint) => {
+        match (&mut self.destination, checkpoint) {
+            (Destination::Table { leadership, period, next }, checkpoint) => {
                 let leadership = leadership.clone();
                 *next = Instant::now() + *period;
                 self.saving = Some(self.runtime.spawn(async move {
@@ -114,7 +130,9 @@ impl Checkpoints {
                     Ok((checkpoint, Some(until)))
                 }));
             }
-            (Keeper::File(file), Some(checkpoint)) if self.saved.as_ref() != Some(&checkpoint) => {
+            (Destination::File(file), Some(checkpoint))
+                if self.saved.as_ref() != Some(&checkpoint) =>
+            {
                 let file = file.clone();
                 let save = move || file.save(&checkpoint).map(|()| (Some(checkpoint), None));
                 self.saving = Some(self.runtime.spawn_blocking(save));
@@ -144,7 +162,7 @@ impl Checkpoints {
         loop {
             self.leads_until.into_iter().for_each(&renewed);
             tokio::select! {
-                _ = ticks.tick() => self.offer(|| None),
+                _ = ticks.tick(), if self.leads_until.is_some() => self.offer(|| None),
                 result = self.saving() => if let Err(deposed) = result { return deposed },
             }
         }
@@ -171,7 +189,9 @@ impl Checkpoints {
         let Some(saving) = &mut self.saving else { return std::future::pending().await };
         let result = saving.await;
         self.saving = None;
-        (self.saved, self.leads_until) = result.map_err(|error| Stopped(error.to_string()))??;
+        let (saved, until) = result.map_err(|error| Stopped(error.to_string()))??;
+        // A save of no checkpoint leaves the last one in its place.
+        (self.saved, self.leads_until) = (saved.or(self.saved.take()), until);
         Ok(())
     }
 }

@@ -25,6 +25,8 @@ pub struct Contender {
     has_checkpoint: bool,
     /// A checkpoint file that has yet to be moved into the table.
     file: Option<StateFile>,
+    /// A source has such a file, which only a leader can move.
+    pub brings_a_file: bool,
     looks: Looks,
     has_looked: bool,
     /// The store's address of another instance that holds the row.
@@ -53,6 +55,7 @@ impl Contender {
             file: file.filter(|file| file.exists()).map(StateFile::lock).transpose()?,
             leadership: Arc::new(Mutex::new(Leadership::new(settings.clone()))),
             settings,
+            brings_a_file: false,
             looks: Looks::default(),
             has_looked: false,
             holder: watch::Sender::default(),
@@ -111,7 +114,7 @@ impl Contender {
         // Only the file knows where its daemon stopped, so it does not wait its turn.
         let checkpoint = match &self.file {
             Some(file) => file.read_to_replace(leadership.decode(&row)?.as_ref())?,
-            None if is_free && !self.has_checkpoint => None,
+            None if !self.has_checkpoint && (is_free || self.brings_a_file) => None,
             None if is_free => leadership.decode(&newest)?,
             None => {
                 self.has_looked = true;
@@ -128,7 +131,7 @@ impl Contender {
             );
         }
         self.holder.send_replace(None);
-        (self.looks, self.has_looked) = (Looks::default(), true);
+        (self.looks, self.has_looked, self.brings_a_file) = (Looks::default(), true, false);
         Ok(Some(Checkpoints::in_table(
             self.leadership.clone(),
             self.settings.term,

@@ -31,7 +31,8 @@ pub struct Leader {
     pub(super) seats: Vec<Seat>,
     /// Until when no other instance can lead, where no source's row says so.
     pub(super) leads_until: watch::Receiver<Option<Instant>>,
-    pub(super) cache_findings: watch::Receiver<Findings>,
+    /// What the repeated tests of the caches and of the other groups have found.
+    pub(super) findings: [watch::Receiver<Findings>; 2],
     /// What the audit has found, by cache.
     pub(super) boards: Vec<Arc<Mutex<Board>>>,
     /// What keeps the seats, and then what keeps the leadership. They stop in that order.
@@ -56,15 +57,17 @@ impl Leader {
 
         let [mut seats_work, mut lease_work] = <[Stoppable; 2]>::default();
         let (renewed, leads_until) = watch::channel(None);
-        let mut held = Some(held);
-        if let Some(held) = held.take_if(|_| deployment.has_named_sources()) {
+        let mut checkpoints = None;
+        if deployment.has_named_sources() {
             let stop = lease_work.is_stopping.subscribe();
             lease_work.tasks.spawn(keep_leadership(held, commons.store.clone(), renewed, stop));
+        } else {
+            checkpoints = Some(held);
         }
         let seats = sources.iter().enumerate().map(|(index, source)| {
             let stop = seats_work.is_stopping.subscribe();
             let (seat, keeper) = seat::new(instance, source, commons.for_source(index), stop);
-            seats_work.tasks.spawn(keeper.run(held.take()));
+            seats_work.tasks.spawn(keeper.run(checkpoints.take()));
             seat
         });
         let seats = seats.collect();
@@ -72,19 +75,27 @@ impl Leader {
         let (mut tasks, (found, cache_findings)) = (Tasks::default(), watch::channel(None));
         let boards = Vec::from_iter(config.caches.iter().map(|_| Arc::default()));
         if mode == Mode::Real {
+            // The first source sends the last deletes that follow a repair.
+            let voiders = commons.voiders();
             let posts = CacheId::each(&*commons.caches).map(|(cache, commons)| Post {
                 config: config.clone(),
                 cache,
                 sources: instance.audited.clone(),
                 board: Arc::clone(&boards[cache]),
                 watchlist: commons.watchlist.clone(),
-                voider: commons.voider.clone(),
+                voider: voiders[cache].clone(),
             });
             tasks.keep("the audit", auditing::start(posts.collect(), config.audit));
             tasks.keep("the caches' check", monitor::caches(config.clone(), found));
         }
+        let (found, group_findings) = watch::channel(None);
+        if let Some(table) = deployment.state.table.clone().filter(|_| deployment.group.is_some()) {
+            tasks
+                .keep("the groups' check", monitor::other_groups(deployment.clone(), table, found));
+        }
+        let findings = [cache_findings, group_findings];
         let (store, work) = (commons.store, [seats_work, lease_work]);
-        Self { config, mode, store, seats, leads_until, cache_findings, boards, work, tasks }
+        Self { config, mode, store, seats, leads_until, findings, boards, work, tasks }
     }
 
     /// No source's changes could be skipped by a restart, and one has been read. It answers only if

@@ -73,6 +73,8 @@ pub async fn run(deployment: Deployment, mode: Mode) -> Result<(), Error> {
         Some(table) => {
             let address = table.advertise.clone();
             let mut row = Contender::new(table, has_checkpoint.then_some(&state.file))?;
+            deployment.require_no_stray_file()?;
+            row.brings_a_file = deployment.followed().any(|it| it.state.file.exists());
             let mut instance = Instance::start(deployment, mode)?;
             while let Some(held) = standby::wait_to_lead(&mut instance, &mut row, &address).await? {
                 match lead(&mut instance, held).await {

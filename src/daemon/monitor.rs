@@ -11,11 +11,11 @@ use tracing::warn;
 use crate::base::throttle::Throttle;
 use crate::base::time::every;
 use crate::check::{self, ReplicaCheck, SourceCheck};
-use crate::config::Config;
-use crate::model::problem::{Dismissals, Finding};
+use crate::config::{Config, Deployment};
+use crate::model::problem::{Dismissals, Finding, Kind};
 use crate::rules::Rules;
 use crate::source::SourceSettings;
-use crate::state::{Sidecar, StateSettings};
+use crate::state::{Leadership, Sidecar, StateSettings, StateTable};
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
 /// Enough to see in one round that a balancer takes two or three servers in turn.
@@ -83,6 +83,31 @@ pub async fn logins(
         } else {
             None
         });
+    }
+}
+
+/// A group with no daemon has no verdict, so the other groups' leaders must tell of its sources.
+pub async fn other_groups(
+    deployment: Arc<Deployment>,
+    table: StateTable,
+    to: watch::Sender<Findings>,
+) {
+    let (mut leadership, mut rounds) = (Leadership::new(table), every(CHECK_EVERY));
+    loop {
+        rounds.tick().await;
+        let Ok(are_held) = leadership.sources().await else { continue };
+        let unfollowed = deployment.sources.iter().filter_map(|config| {
+            let (name, group) = config.name.as_deref().zip(config.group.as_deref())?;
+            let message = format!(
+                "no daemon of its group \"{group}\" follows it, so its keys are not deleted"
+            );
+            let fix = "start that group, or correct the source's `group`";
+            (config.group != deployment.group && are_held.get(name) != Some(&true)).then(|| {
+                Finding::warning(format!("source {name}"), message, fix)
+                    .of_kind(Kind::SourceUnfollowed)
+            })
+        });
+        to.send_replace(Some(unfollowed.collect()));
     }
 }
 

@@ -99,11 +99,13 @@ impl Keeper {
                 claimed = self.claim() => claimed,
                 () = stopped(&mut stop) => return Ok(()),
             };
-            let error = match async { self.sweep(claimed?).await }.await {
-                Err(error) if !*stop.borrow() && !matches!(error, Error::Stopped(_)) => error,
-                Err(error) if error.is_deposed() => return Ok(()),
-                ending => return ending,
-            };
+            let Err(error) = async { self.sweep(claimed?).await }.await else { return Ok(()) };
+            if *stop.borrow() {
+                // Whoever has the row now has no need of a last save.
+                return if error.is_deposed() { Ok(()) } else { Err(error) };
+            } else if matches!(error, Error::Stopped(_)) {
+                return Err(error);
+            }
             if complaints.allows(()) {
                 error!("this source is not being followed, and the others go on: {error}");
             }
@@ -141,13 +143,11 @@ impl Keeper {
     /// It ends well only when it is told to stop.
     async fn sweep(&self, mut checkpoints: Checkpoints) -> Result<(), Error> {
         let (mut stop, config) = (self.stop.clone(), &self.source.config);
-        let start = match checkpoints.saved() {
-            Some(own) => Ok(Some(own.clone())),
-            None => tokio::select! {
-                found = self.inherit() => found,
-                deposed = checkpoints.hold(drop) => return Err(deposed),
-                () = stopped(&mut stop) => return checkpoints.finish(None).await,
-            },
+        let own = checkpoints.saved().cloned();
+        let start = tokio::select! {
+            found = self.find_start(own) => found,
+            deposed = checkpoints.hold(drop) => return Err(deposed),
+            () = stopped(&mut stop) => return checkpoints.finish(None).await,
         };
         let start = match start {
             Ok(start) => start,
@@ -178,12 +178,12 @@ impl Keeper {
     }
 
     /// It waits for a server that is away, since a fresh start could skip changes.
-    async fn inherit(&self) -> Result<Option<Checkpoint>, Error> {
+    async fn find_start(&self, own: Option<Checkpoint>) -> Result<Option<Checkpoint>, Error> {
         loop {
-            match self.deployment.heir(&self.source.config).find().await {
+            match self.deployment.start_of(&self.source.config, own.clone()).await {
                 Ok(None) => return Ok(None),
                 Ok(Some((place, checkpoint))) => {
-                    info!(%place, "the source has no checkpoint of its own, and goes on from an earlier one");
+                    place.inspect(|place| info!(%place, "the source goes on from a checkpoint of another name"));
                     return Ok(Some(checkpoint));
                 }
                 Err(state::Error::Source(cause) | state::Error::Table { cause, .. })

@@ -20,7 +20,9 @@ pub async fn wait_to_lead(
     let ((found, mut faults), mut tasks) = (watch::channel(None), Tasks::<()>::default());
     if !instance.is_ready {
         let sources = instance.sources.iter().map(|it| (it.config.clone(), it.rules.clone()));
-        tasks.spawn(admission::test(sources.collect(), found).map(Some));
+        tasks.spawn(
+            admission::test(instance.deployment.clone(), sources.collect(), found).map(Some),
+        );
     }
     for row in instance.sources.iter().filter_map(|source| source.row.clone()) {
         tasks.keep("a checkpoint's watch", async move { row.lock().await.watch().await });

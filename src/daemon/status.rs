@@ -28,7 +28,8 @@ impl Leader {
         let sources = join_all(self.seats.iter().map(|seat| seat.status(dismissals))).await;
         let own_lease = self.leads_until.borrow().map(|until| Instant::now() < until);
         let boards = self.config.caches.iter().map(|it| &it.name).zip(&self.boards);
-        let mut findings = self.cache_findings.borrow().clone().unwrap_or_default();
+        let mut findings =
+            self.findings.each_ref().map(|it| it.borrow().clone().unwrap_or_default()).concat();
         findings.extend(boards.clone().flat_map(|(cache, board)| board.lock().findings(cache)));
         Leading {
             lease_held: sources.iter().filter_map(|it| it.lease_held).chain(own_lease).min(),

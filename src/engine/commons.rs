@@ -18,8 +18,8 @@ pub struct Commons {
 
 pub struct CacheCommons {
     pub limits: Arc<cache::Shared>,
-    /// Any source may send the last deletes that it owes.
-    pub voider: Arc<Voider>,
+    /// By source. Each sends the last deletes for the claims that it has voided.
+    voiders: Vec<Arc<Voider>>,
     pub watchlist: Arc<Watchlist>,
 }
 
@@ -29,7 +29,9 @@ impl Commons {
         let store = Store::shared_by(sources, store_memory);
         let cache = |settings: &CacheSettings| CacheCommons {
             limits: cache::Shared::new(settings),
-            voider: Voider::new(store.clone(), settings.prefix.clone()).into(),
+            voiders: (0..sources)
+                .map(|_| Voider::new(store.clone(), settings.prefix.clone()).into())
+                .collect(),
             watchlist: Watchlist::new(sources).into(),
         };
         Self { index: 0, caches: caches.iter().map(cache).collect(), store }
@@ -44,7 +46,8 @@ impl Commons {
         Self { index, store: self.store.for_source(index), caches: self.caches.clone() }
     }
 
+    /// This source's, by cache.
     pub fn voiders(&self) -> Vec<Arc<Voider>> {
-        self.caches.iter().map(|cache| cache.voider.clone()).collect()
+        self.caches.iter().map(|cache| cache.voiders[self.index].clone()).collect()
     }
 }

@@ -92,6 +92,9 @@ impl Driver {
             (watch::Sender::new(Interest::default()), mpsc::unbounded_channel());
         let (workers, mut tasks) =
             (Workers::new(&config, commons, mode, metrics), Tasks::default());
+        for (worker, voider) in workers.caches.iter().zip(&core.voiders) {
+            worker.cache.void_with(voider);
+        }
 
         let poll = polls::primary(source.clone(), sight, interest.subscribe(), inputs.0.clone());
         tasks.keep("the primary's poll", poll);

@@ -92,7 +92,7 @@ pub struct Leading {
     pub store: StoreStatus,
     /// By cache. `None` without an `[audit]` section.
     pub audit: Option<Vec<AuditStatus>>,
-    /// The problems of the caches that no figure shows, and that are no one source's.
+    /// The problems that no figure shows, and that are no one source's.
     #[serde(skip)]
     pub found: Vec<Problem>,
 }

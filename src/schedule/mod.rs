@@ -208,7 +208,7 @@ impl Schedule {
     fn owe_last_deletes(&mut self, due: Vec<(CacheId, Actions)>) {
         let now = self.turn.now;
         let Self { source, caches, .. } = self;
-        // A claim is voided only by a delete or a scan, and neither comes before a first position.
+        // None is due before a first position, since there is no room for them until then.
         let place = source.stream.latest.clone().zip(source.stream.frontier());
         let Some((read, from)) = place.filter(|_| !due.is_empty()) else { return };
         let required = Arc::new(read.position.required());

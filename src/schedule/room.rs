@@ -63,7 +63,8 @@ impl Schedule {
 
     /// If not, they are left with the voider, which keeps only one for each key.
     pub fn has_room_for_last_deletes(&self, cache: CacheId) -> bool {
-        !(self.caches[cache].lane.is_failing() && self.is_crowded())
+        self.source.stream.latest.is_some()
+            && !(self.caches[cache].lane.is_failing() && self.is_crowded())
     }
 
     /// Roughly the memory that owed work fills.

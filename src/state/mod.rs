@@ -43,6 +43,10 @@ pub enum Error {
     Ahead { path: PathBuf },
     #[error("there is no checkpoint to inherit in {place}")]
     NoHeritage { place: String },
+    #[error(
+        "the checkpoint file {path} has no source's name, so it cannot be moved into the state table"
+    )]
+    Stray { path: PathBuf },
     #[error("the source must say whether an earlier checkpoint is its own, and does not: {0}")]
     Source(client::Error),
     #[error("another instance has taken the leadership")]
@@ -77,6 +81,9 @@ impl Error {
             }
             Self::NoHeritage { .. } => {
                 "correct `inherits`; or remove it, and run `binsweep replay` back to when the other deployment stopped"
+            }
+            Self::Stray { .. } => {
+                "give it the name of its source's file, such as binsweep.state@eu; or remove it, if that source has a newer one"
             }
             Self::Source(_) => "see what `binsweep check` says of it",
             Self::Deposed => "none is needed",

@@ -3,6 +3,7 @@
 //! Every write is one conditional UPDATE, so an instance that has lost the leadership changes nothing.
 //! The leadership's time is the server's; an instance relies on its own clock only to stop early.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use super::stored::{self, Encoder, Rows};
@@ -131,17 +132,24 @@ impl Leadership {
         Err(self.failure(client::Error::Unreachable("the server is read-only".into())))
     }
 
-    /// The names of the sources that have a row after this one, as in `shop@eu`.
-    pub(super) async fn sources(&mut self) -> Result<Vec<String>, Error> {
+    /// The sources that have a row after this one, as in `shop@eu`. For each: whether an instance holds it.
+    pub async fn sources(&mut self) -> Result<BTreeMap<String, bool>, Error> {
         let start = with_source(&self.settings.name, Some(""));
-        let (table, length) = (self.settings.table.quoted(), start.len());
-        let sql =
-            format!("SELECT name FROM {table} WHERE LEFT(name, {length}) = {}", quote(&start));
+        let sql = format!(
+            "SELECT name, holder != '' AND expires > UTC_TIMESTAMP(6) FROM {} WHERE LEFT(name, {}) = {}",
+            self.settings.table.quoted(),
+            start.len(),
+            quote(&start)
+        );
         let rows = match self.query(&sql).await {
             Err(error) if is_missing(&error) => Vec::new(),
             result => result.map_err(|cause| self.failure(cause))?.0,
         };
-        Ok(rows.iter().filter_map(|row| Some(row.text(0).strip_prefix(&start)?.into())).collect())
+        let sources = rows.iter().filter_map(|row| {
+            Some((row.text(0).strip_prefix(&start)?.to_owned(), row.text(1) == "1"))
+        });
+        // The others stand beside a source's row.
+        Ok(sources.filter(|(name, _)| !name.contains('#')).collect())
     }
 
     async fn create(&mut self) -> Result<(), client::Error> {

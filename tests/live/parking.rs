@@ -79,13 +79,16 @@ fn parked_work_waits_at_the_gate_and_a_restart_leaves_the_store_unsure_until_the
     rig.daemon.stop().start();
     rig.redis.refuse_deletes(false);
     rig.wait_until_deleted("user:1");
-    rig.redis.fill(["user:1"]);
+    // A message that was in flight at the stop comes twice, so the first delete may be repeated.
+    let seconds = || rig.daemon.metric("binsweep_deletes_total", &["second"]);
     holds_for(Duration::from_secs(3), "the second delete waits", || {
-        rig.redis.has("user:1") && rig.daemon.is_marked("user:1")
+        seconds() == 0.0 && rig.daemon.is_marked("user:1")
     });
     assert_eq!(rig.daemon.metric("binsweep_store_unsure", &[]), 1.0);
 
+    rig.redis.fill(["user:1"]);
     replica.replication("START REPLICA SQL_THREAD");
+    wait_until("the second delete is done", || seconds() > 0.0);
     rig.wait_until_deleted("user:1");
     rig.daemon.wait_until_sure();
 }

@@ -52,8 +52,12 @@ impl Node {
             Some(id) => id,
             None => {
                 let mut link = within(self.connect()).await?;
-                // A proxy may refuse `stats`, or hang up on it.
-                let stats = within(stats(&mut link)).await.unwrap_or_default();
+                // A proxy may refuse `stats`, or hang up on it. A server that is only slow must not
+                // pass for such a proxy, and so for another server.
+                let stats = match within(stats(&mut link)).await {
+                    Err(Error::Timeout) => return Err(Error::Timeout),
+                    stats => stats.unwrap_or_default(),
+                };
                 let number = |name: &str| stats.get(name).copied().unwrap_or(0);
                 let started = number("time").saturating_sub(number("uptime"));
                 let id = format!("{}-{started}-{}", number("pid"), self.address);

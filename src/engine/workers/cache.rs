@@ -55,10 +55,8 @@ impl CacheWorker {
         mode: Mode,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let cache = cache::Cache::sharing(commons.limits.clone(), settings);
-        cache.void_with(&commons.voider);
         Self {
-            cache,
+            cache: cache::Cache::sharing(commons.limits.clone(), settings),
             mode,
             metrics,
             watch: Watch::new(mode),

@@ -75,6 +75,8 @@ kinds! {
     RuleOutdated = "rule_outdated", Warning;
     /// A rule or a login fails on this standby, and not on the leader.
     StandbyUnfit = "standby_unfit", Warning;
+    /// No instance follows a source that is in another group.
+    SourceUnfollowed = "source_unfollowed", Warning;
     LeaseNotHeld = "lease_not_held", Warning;
     CheckpointNotSaved = "checkpoint_not_saved", Warning;
     CheckpointNearExpiry = "checkpoint_near_expiry", Warning;
@@ -145,6 +147,8 @@ impl Kind {
             Self::SentinelsAway | Self::CacheReplicaLost => Duration::from_secs(3),
             // Two rounds of the test must agree, since a name that moves looks the same to one.
             Self::CacheBalanced => Duration::from_secs(6),
+            // Its group may be changing leaders.
+            Self::SourceUnfollowed => Duration::from_secs(10),
             _ => Duration::ZERO,
         }
     }

@@ -29,6 +29,7 @@ fn a_delete_goes_to_every_node_and_one_that_hangs_is_retried_alone() {
     daemon.wait_until_settled(&mysql);
     assert_eq!(nodes.each_ref().map(|node| node.has("user:1")), [false, true]);
     assert!(nodes.iter().all(|node| node.has("user:2")));
+    assert_eq!(daemon.cache_replays(), 0.0);
 }
 
 #[test]

@@ -2,9 +2,13 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use super::{Shards, section, wait_for_problem};
 use crate::rig::{self, USERS};
+use crate::support::mysql::{Mysql, gtid_options};
 use crate::support::proxy::Proxy;
+use crate::support::redis::Redis;
 use crate::support::wait_until;
 
 #[test]
@@ -39,7 +43,14 @@ fn a_source_keeps_its_place_when_it_is_named_renamed_and_unnamed() {
     let check = restart(&(section("eu", &shards.eu) + &america + &new), &[]);
     assert!(check.contains("[new]: there is none yet"), "{check}");
 
-    fs::remove_file(daemon.path("binsweep.state")).unwrap();
+    // The checkpoint that `[source]` has left is in a binlog that is gone by now.
+    shards.eu.run("FLUSH BINARY LOGS");
+    shards.change(2);
+    let (file, _) = shards.eu.position();
+    wait_until("eu is in the new file", || {
+        daemon.status()["sources"][1]["checkpoint"]["position"]["file"] == file
+    });
+    shards.eu.run(&format!("PURGE BINARY LOGS TO '{file}'"));
     daemon.stop().write("binsweep.toml", rig::file(&shards.eu.url(), &shards.redis.url(), USERS));
     shards.change(1);
     shards.expect_only(daemon.start(), &["user:3", "user:13"]);
@@ -75,4 +86,76 @@ fn separate_deployments_are_brought_together_with_no_change_lost_and_no_purge() 
     shards.us.run("DROP DATABASE binsweep");
     shards.change(12);
     shards.expect_only(daemon.start(), &["user:3", "user:13"]);
+}
+
+#[test]
+fn a_shard_that_was_split_off_does_not_take_its_parents_checkpoint() {
+    let (eu, us) = Mysql::start_pair(&gtid_options());
+    eu.run(rig::SHOP);
+    let shards = Shards { eu, us, redis: Redis::start() };
+    let mut daemon = rig::daemon(&shards.eu.url(), &shards.redis, USERS);
+    daemon.set("cache.main.stamp", false).start().stop();
+    shards.us.catch_up_with(&shards.eu);
+    shards.us.replication("STOP REPLICA; RESET REPLICA ALL");
+    shards.change(1);
+    shards.redis.fill(["user:3"]);
+
+    // The new shard has every transaction that the checkpoint names, and starts first.
+    daemon.write("binsweep.toml", shards.file(&shards.both(), USERS));
+    daemon.cli(&["check"]).expect(0, &["[us]: there is none yet"]);
+    daemon.set("sources.eu.group", "a").set("sources.us.group", "b");
+    daemon.set("group", "b").start().stop().set("group", "a").start();
+    shards.wait_until_deleted(1);
+    assert!(shards.redis.has("user:3"));
+}
+
+#[test]
+fn files_get_into_the_table_though_an_instance_without_them_leads_first() {
+    let shards = Shards::start();
+    let mut with_files = shards.daemon();
+    with_files.start().stop();
+    [1, 11].into_iter().for_each(|id| shards.change(id));
+    let mut without = shards.share_state(&mut with_files).set("cache.main.stamp", false).twin();
+    without.start();
+
+    let [own, stray] = ["binsweep.state@us", "binsweep.state"].map(|it| with_files.path(it));
+    fs::rename(&own, &stray).unwrap();
+    with_files
+        .cli(&["run"])
+        .expect(1, &["binsweep.state has no source's name", "binsweep.state@eu"]);
+    fs::rename(&stray, &own).unwrap();
+    with_files.start();
+    [1, 11].into_iter().for_each(|id| shards.wait_until_deleted(id));
+    assert!(with_files.path("binsweep.state@us.imported").exists());
+}
+
+#[test]
+fn a_checkpoint_of_version_1_goes_to_the_named_source_of_its_server() {
+    let shards = Shards::start();
+    let mut daemon = rig::daemon(&shards.us.url(), &shards.redis, USERS);
+    daemon.set("cache.main.stamp", false).start().stop();
+    let read = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap()["checkpoint"].take();
+    let saved = read(&fs::read(daemon.path("binsweep.state")).unwrap());
+    let mut old = read(include_bytes!("../../fixtures/checkpoint-1.json"));
+    for (name, field) in old.as_object_mut().unwrap() {
+        *field = match (name.as_str(), &*field) {
+            ("position" | "as_of" | "also_read", _) => saved[name].clone(),
+            (_, Value::Object(_)) if name != "parked" => json!({}),
+            (_, Value::Array(_)) => json!([]),
+            _ => Value::Null,
+        };
+    }
+    let crc32 = crc32fast::hash(old.to_string().as_bytes());
+    daemon.write(
+        "binsweep.state",
+        json!({ "version": 1, "crc32": crc32, "checkpoint": old }).to_string(),
+    );
+
+    shards.change(11);
+    shards.redis.fill(["user:3"]);
+    daemon.write("binsweep.toml", shards.file(&shards.both(), USERS));
+    daemon.cli(&["check"]).expect(0, &["[eu]: there is none yet", "as binsweep.state has it"]);
+    daemon.start();
+    shards.wait_until_deleted(11);
+    assert!(shards.redis.has("user:3"));
 }

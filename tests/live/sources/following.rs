@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{Shards, section, wait_for_problem};
 use crate::rig::USERS;
 use crate::support::daemon::Daemon;
+use crate::support::memcached::Wire;
 use crate::support::mysql::Mysql;
 use crate::support::rabbitmq::Rabbitmq;
 use crate::support::{holds_for, wait_until};
@@ -126,4 +127,26 @@ fn a_source_that_may_not_start_is_tried_again_and_each_parks_in_its_own_queues()
     shards.redis.refuse_deletes(false);
     shards.expect_only(&daemon, &[]);
     assert_eq!(daemon.metric("binsweep_dead_letters", &[]), 0.0);
+}
+
+#[test]
+fn a_void_claim_gets_its_last_delete_while_another_source_has_never_answered() {
+    let mut shards = Shards::start();
+    shards.us.server.shut_down();
+    let mut daemon = shards.daemon();
+    daemon.spawn(&["run"]);
+    wait_until("eu is followed", || daemon.path("binsweep.state@eu").exists());
+    let mut store = Wire::connect(&daemon.store.address());
+    let keys = Vec::from_iter((100..120).map(|id| format!("user:{id}")));
+    for (key, id) in keys.iter().zip(100..) {
+        assert_eq!(store.ask(&format!("ms binsweep:claim:{key} 1 ME T5|1|")), "HD|");
+        shards.eu.run(&format!("INSERT INTO shop.users (id) VALUES ({id})"));
+        // So that they end at different ticks.
+        std::thread::sleep(Duration::from_millis(70));
+    }
+    wait_until("both deletes are done", || {
+        daemon.metric("binsweep_deletes_total", &["second"]) >= 20.0
+    });
+    shards.redis.fill(&keys);
+    wait_until("the last deletes are done", || shards.redis.len() == 0);
 }

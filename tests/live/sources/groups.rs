@@ -73,4 +73,7 @@ fn each_group_has_its_own_leader_and_store_and_a_source_moves_with_its_checkpoin
     let purge = east.cli(&["purge", "users"]);
     assert_eq!(purge.expect(0, &["[asia] main", "[eu] main", "[us] main"]).stderr, "");
     assert_eq!(shards.redis.len(), 0);
+
+    east.stop();
+    assert_eq!(west.wait_for_problem("source_unfollowed")["subject"], "source asia");
 }
