@@ -1,12 +1,10 @@
 //! Each action as Redis commands. None uses MULTI or a script, which a full Redis would refuse.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
-use redis::RedisWrite;
 
 use super::node::{Node, parsed};
 use super::scan::require_server;
+use super::unlink::KEYS_PER_COMMAND;
 use super::{Answer, Redis, Request};
 use crate::base::time::Time;
 use crate::cache::health::Patience;
@@ -16,8 +14,6 @@ use crate::cache::{Error, RefusalKind, fresh_generation};
 use crate::model::actions::Action;
 use crate::store::Voider;
 
-/// Redis serves nobody else during one command.
-const KEYS_PER_COMMAND: usize = 512;
 const TAGS_AT_ONCE: usize = 64;
 
 /// What must be heeded before a tag's members are deleted.
@@ -46,9 +42,8 @@ impl Redis {
         let (mut unfit, prefix) = (Vec::new(), self.settings.prefix.as_bytes());
         match items[0].actions.action {
             Action::Delete => {
-                for (items, result) in self.unlink(prefix, items, patience).await {
-                    record(items, result, report);
-                }
+                let hear = |items: &[Item<'_>], result| record(items, result, report);
+                self.unlink(prefix, items, patience, hear).await
             }
             Action::Field => unfit = self.remove(items, patience, report).await,
             Action::Bump => unfit = self.bump(items, patience, is_recovering, report).await,
@@ -61,62 +56,15 @@ impl Redis {
             Action::Pattern => unreachable!("a glob becomes a purge, and is never parked"),
         }
         // What can never succeed deletes its key instead.
-        for (items, result) in self.unlink(prefix, &unfit, patience).await {
-            match result {
-                Ok(_) => items.iter().for_each(|item| report.give_up(item, WRONG_TYPE)),
-                Err(error) => record(items, Err(error), report),
-            }
-        }
+        let hear = |items: &[Item<'_>], result| match result {
+            Ok(_) => items.iter().for_each(|item| report.give_up(item, WRONG_TYPE)),
+            Err(error) => record(items, Err(error), report),
+        };
+        self.unlink(prefix, &unfit, patience, hear).await
     }
 
     fn request_for(&self, name: &str, item: &Item<'_>) -> Request {
         self.request(name, &[self.settings.prefix.as_bytes(), item.key].concat())
-    }
-
-    /// The outcome for each run of items that shared a command.
-    async fn unlink<'i, 'a>(
-        &self,
-        prefix: &[u8],
-        items: &'i [Item<'a>],
-        patience: Patience,
-    ) -> Vec<(&'i [Item<'a>], Result<u64, Error>)> {
-        let size = if self.has_slots.load(Relaxed) { 1 } else { KEYS_PER_COMMAND };
-        let by_rule =
-            items.chunk_by(|a, b| a.source == b.source || a.actions.rule == b.actions.rule);
-        let mut groups: Vec<_> = by_rule.flat_map(|items| items.chunks(size)).collect();
-        let (mut outcomes, mut key) = (Vec::new(), prefix.to_vec());
-        while !groups.is_empty() {
-            let mut requests = Vec::new();
-            for group in &groups {
-                let mut request = self.request("UNLINK", &[prefix, group[0].key].concat());
-                for item in &group[1..] {
-                    match prefix {
-                        [] => request.command.write_arg(item.key),
-                        _ => {
-                            key.truncate(prefix.len());
-                            key.extend_from_slice(item.key);
-                            request.command.write_arg(&key);
-                        }
-                    }
-                }
-                requests.push(request);
-            }
-            let answers = self.run(&requests, patience).await;
-            for (group, answer) in std::mem::take(&mut groups).into_iter().zip(answers) {
-                match number(answer) {
-                    // An ACL refuses the whole command for one of its keys.
-                    Err(error) if error.is(RefusalKind::KeyForbidden) && group.len() > 1 => {
-                        groups.extend(group.chunks(1))
-                    }
-                    Err(error) if error.is(RefusalKind::CrossSlot) && group.len() > 1 => {
-                        self.has_slots.store(true, Relaxed);
-                        groups.extend(group.chunks(1))
-                    }
-                    result => outcomes.push((group, result)),
-                }
-            }
-        }
-        outcomes
     }
 
     /// This and the next two return the items whose key holds something else.
@@ -191,14 +139,13 @@ impl Redis {
                         voider.before_member(actions, (key, argument), member.key, now);
                     }
                 }
-                for (members, result) in self.unlink(b"", step, patience).await {
-                    match result {
-                        Ok(found) => report.found(&members[0], found),
-                        Err(error) => members
-                            .iter()
-                            .for_each(|member| walks[member.source].error = Some(error.clone())),
-                    }
-                }
+                let hear = |members: &[Item<'_>], result: Result<u64, Error>| match result {
+                    Ok(found) => report.found(&members[0], found),
+                    Err(error) => members
+                        .iter()
+                        .for_each(|member| walks[member.source].error = Some(error.clone())),
+                };
+                self.unlink(b"", step, patience, hear).await;
             }
             for Walk { tag, error, .. } in walks.extract_if(.., |walk| walk.is_over) {
                 unfit.extend(sort_out(&[tag], [error.map_or(Ok(0), Err)], report));

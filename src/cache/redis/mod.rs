@@ -10,6 +10,7 @@ mod node;
 mod scan;
 mod stamps;
 mod trials;
+mod unlink;
 mod values;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,7 @@ use std::sync::atomic::AtomicBool;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use redis::{Cmd, Value};
+use redis::{Cmd, Pipeline, Value};
 
 use self::discovery::Map;
 pub use self::node::Node;
@@ -58,6 +59,21 @@ struct Request {
 
 /// With the server that gave it.
 type Answer = Result<(Value, Arc<Node>), Error>;
+type Reply<'a> = Result<(Value, &'a Arc<Node>), Error>;
+
+/// The requests for each server, by the server's place in memory.
+#[derive(Default)]
+struct Routes(BTreeMap<usize, (Arc<Node>, Vec<Routed>)>);
+
+/// A request's index, and whether it goes to its server by ASK.
+type Routed = (usize, bool);
+
+impl Routes {
+    fn add(&mut self, node: &Arc<Node>, index: usize, is_asked: bool) {
+        let route = self.0.entry(Arc::as_ptr(node).addr());
+        route.or_insert_with(|| (node.clone(), Vec::new())).1.push((index, is_asked));
+    }
+}
 
 impl Redis {
     pub fn new(settings: CacheSettings) -> Self {
@@ -98,50 +114,67 @@ impl Redis {
 
     /// Sends one pipeline to each master at once. Requests for one key keep their order.
     async fn run(&self, requests: &[Request], patience: Patience) -> Vec<Answer> {
+        let mut answers = vec![Err(Error::Timeout); requests.len()];
+        let slots = requests.iter().map(|request| (request.slot, request.is_portable)).collect();
+        let hear = |index: usize, reply: Reply<'_>| {
+            answers[index] = reply.map(|(value, node)| (value, node.clone()));
+        };
+        self.exchange(slots, |index| requests[index].command.clone(), hear, patience).await;
+        answers
+    }
+
+    /// The same for requests that are known by their index. `slots` has each one's slot, and whether it
+    /// is portable. Its `command` is made whenever it must be sent, and its reply is heard once.
+    async fn exchange(
+        &self,
+        slots: Vec<(u16, bool)>,
+        mut command: impl FnMut(usize) -> Cmd,
+        mut hear: impl FnMut(usize, Reply<'_>),
+        patience: Patience,
+    ) {
         let map = match self.map().await {
             Ok(map) => map,
-            Err(error) => return vec![Err(error); requests.len()],
+            Err(error) => {
+                return (0..slots.len()).for_each(|index| hear(index, Err(error.clone())));
+            }
         };
-        let unserved = Error::refused("no master has settled on the key's slot");
-        let mut answers: Vec<Option<Answer>> = vec![None; requests.len()];
-        // Each request's index and server, and whether it goes there by ASK.
-        let owners = requests.iter().map(|request| map.master(request.slot, request.is_portable));
-        let mut routes: Vec<_> = owners
-            .enumerate()
-            .filter_map(|(index, node)| Some((index, node?.clone(), false)))
-            .collect();
+        let unserved = || Error::refused("no master has settled on the key's slot");
+        let mut routes = Routes::default();
+        for (index, (slot, is_portable)) in slots.into_iter().enumerate() {
+            match map.master(slot, is_portable) {
+                Some(node) => routes.add(node, index, false),
+                None => hear(index, Err(unserved())),
+            }
+        }
         for _ in 0..=MAX_REDIRECTS {
-            routes.sort_by_key(|(_, node, _)| Arc::as_ptr(node));
-            let sends = routes.chunk_by(|a, b| Arc::ptr_eq(&a.1, &b.1)).map(async |routes| {
-                let mut pipeline = redis::pipe();
-                for &(index, _, is_asked) in routes {
+            let mut sends = Vec::new();
+            for (node, requests) in std::mem::take(&mut routes).0.into_values() {
+                let mut pipeline = Pipeline::with_capacity(requests.len());
+                for &(index, is_asked) in &requests {
                     if is_asked {
                         pipeline.cmd("ASKING").ignore();
                     }
-                    pipeline.add_command(requests[index].command.clone());
+                    pipeline.add_command(command(index));
                 }
-                (routes, routes[0].1.send(&pipeline, patience).await)
-            });
-            let mut redirected = Vec::new();
-            for (routes, replies) in join_all(sends.collect::<Vec<_>>()).await {
+                sends.push(async move { (node.send(&pipeline, patience).await, node, requests) });
+            }
+            for (replies, node, requests) in join_all(sends).await {
                 let mut replies = replies.map(Vec::into_iter);
-                for (index, node, is_asked) in routes {
+                for (index, is_asked) in requests {
                     let reply = match &mut replies {
-                        Ok(replies) => replies.nth(usize::from(*is_asked)).ok_or(Error::Timeout),
+                        Ok(replies) => replies.nth(usize::from(is_asked)).ok_or(Error::Timeout),
                         Err(error) => Err(error.clone()),
                     };
-                    match reply.as_ref().ok().and_then(|reply| self.redirect(reply, node)) {
-                        Some((to, is_ask)) => redirected.push((*index, to, is_ask)),
-                        None => {
-                            let reply = reply.and_then(node::checked);
-                            answers[*index] = Some(reply.map(|value| (value, node.clone())));
-                        }
+                    match reply.as_ref().ok().and_then(|reply| self.redirect(reply, &node)) {
+                        Some((to, is_ask)) => routes.add(&to, index, is_ask),
+                        None => hear(index, reply.and_then(node::checked).map(|it| (it, &node))),
                     }
                 }
             }
-            routes = redirected;
         }
-        answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(unserved.clone()))).collect()
+        for (index, _) in routes.0.into_values().flat_map(|(_, requests)| requests) {
+            hear(index, Err(unserved()));
+        }
     }
 
     /// Where a reply sends its request, and whether that is for this once.

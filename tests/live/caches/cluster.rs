@@ -222,6 +222,27 @@ fn a_counter_that_goes_back_with_its_node_never_has_an_old_value_again() {
 }
 
 #[test]
+fn keys_of_one_slot_share_a_command_and_each_rule_counts_its_own() {
+    let cluster = Cluster::start(false);
+    let rule = |name| {
+        format!("[[rule]]\nname = '{name}'\ntable = 'shop.users'\nkeys = ['{name}:{{id}}']\n")
+    };
+    // The prefix alone decides the slot.
+    let rules = format!("prefix = '{{shop}}'\n{}{}", rule("card"), rule("page"));
+    let (mysql, mut daemon) = shop_on(&cluster.url(), &rules);
+    cluster.fill(["{shop}card:1", "{shop}card:2", "{shop}card:4", "{shop}page:3"]);
+    daemon.start_and_find_caches();
+    mysql.run("UPDATE shop.users SET name = 'new'");
+    daemon.wait_until_settled(&mysql);
+    assert_eq!(keys(&cluster.nodes), set(["{shop}card:4"]));
+    let found = |rule| daemon.metric("binsweep_deletes_found_total", &[rule]);
+    assert_eq!([found("card"), found("page")], [2.0, 1.0]);
+    let calls: String =
+        cluster.nodes[Cluster::shard_of("{shop}")].command(&["INFO", "commandstats"]);
+    assert!(calls.contains("cmdstat_unlink:calls=4,"), "{calls}");
+}
+
+#[test]
 fn a_row_counts_in_the_lag_once_its_rule_has_every_key_deleted() {
     let cluster = Cluster::start(false);
     let other = "[[rule]]\nname = 'cards'\ntable = 'shop.users'\nkeys = ['card:{id}']";
