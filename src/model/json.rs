@@ -29,6 +29,14 @@ enum Step {
     FromLast(usize),
 }
 
+/// The parts of a document that some paths can lead to. The rest need not be decoded.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reach {
+    Whole,
+    /// Of an object, only these members. Any other value is wanted whole.
+    Members(Vec<(String, Reach)>),
+}
+
 /// One change of a partial update.
 pub enum Edit {
     Replace(Json),
@@ -70,6 +78,34 @@ impl Path {
 
     pub fn depth(&self) -> usize {
         self.0.len()
+    }
+}
+
+impl Reach {
+    pub const NOTHING: Self = Self::Members(Vec::new());
+
+    pub fn add(&mut self, path: &Path) {
+        let mut reach = self;
+        for step in &path.0 {
+            let Step::Member(name) = step else { break };
+            let Self::Members(members) = reach else { return };
+            let index = members.iter().position(|member| member.0 == *name).unwrap_or_else(|| {
+                members.push((name.clone(), Self::NOTHING));
+                members.len() - 1
+            });
+            reach = &mut members[index].1;
+        }
+        *reach = Self::Whole;
+    }
+
+    /// What is wanted of an object's member, if anything is.
+    pub fn within(&self, name: &[u8]) -> Option<&Self> {
+        match self {
+            Self::Whole => Some(self),
+            Self::Members(members) => {
+                members.iter().find(|member| member.0.as_bytes() == name).map(|member| &member.1)
+            }
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::expression::{Arithmetic, Expression, Function};
 use super::section::Scalar;
 use crate::model::collation::{Charset, Collation};
 use crate::model::column::{BINARY, JSON_COLLATION, Kind};
-use crate::model::json::Path;
+use crate::model::json::{Path, Reach};
 use crate::model::table_name::TableName;
 use crate::model::value::{Cell, Missing, Value};
 
@@ -213,6 +213,17 @@ impl Node {
         matches!(self.kind(), Some(Kind::Timestamp(_)))
             || matches!(self.operation, Operation::Call(Function::UnixTimestamp))
             || self.arguments.iter().any(Self::depends_on_zone)
+    }
+
+    /// Adds what this reads of a column's JSON document.
+    pub fn add_reach(&self, column: usize, reach: &mut Reach) {
+        let is_column =
+            |node: &Self| matches!(node.operation, Operation::Column(it, _) if it == column);
+        match &self.operation {
+            Operation::Extract(path) if is_column(&self.arguments[0]) => reach.add(path),
+            _ if is_column(self) => *reach = Reach::Whole,
+            _ => self.arguments.iter().for_each(|node| node.add_reach(column, reach)),
+        }
     }
 
     fn is_address(&self) -> bool {

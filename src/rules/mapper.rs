@@ -12,6 +12,7 @@ use crate::model::actions::Action;
 use crate::model::column::Kind;
 use crate::model::context::Context;
 use crate::model::glob;
+use crate::model::json::Reach;
 use crate::model::keys::Keys;
 use crate::model::lookup::{Image, ImageShape};
 use crate::model::pattern::{Effect, Pattern, Piece};
@@ -159,14 +160,21 @@ impl Mapper {
             .filter(|(_, it)| has_globs && it.action == Action::Publish && it.can_be_purged())
             .map(|(variant, entry)| variant.pattern(entry, context).into())
             .collect();
-        let mut parts =
-            variants.iter().flat_map(|it| it.target.iter().chain(it.argument.iter().flatten()));
-        let depends_on_zone = condition.as_ref().is_some_and(Node::depends_on_zone)
-            || parts.any(|it| matches!(it, Part::Placeholder(it) if it.depends_on_zone()));
+        let depends_on_zone = (variants.iter().flat_map(Variant::placeholders).chain(&condition))
+            .any(Node::depends_on_zone);
         let other_zone = (context.server_zone.clone().filter(|_| depends_on_zone))
             .map(|time_zone| Context { time_zone, ..context.clone() });
         let context = Arc::new(context.clone());
         Ok(Self { context, other_zone, condition, variants, after_scan, image_shape: None })
+    }
+
+    /// How much this reads of the JSON document in one of the rule's `used` columns.
+    pub fn reach(&self, column: usize) -> Reach {
+        // An image is kept whole for its lookup.
+        let mut reach = if self.image_shape.is_some() { Reach::Whole } else { Reach::NOTHING };
+        let nodes = self.variants.iter().flat_map(Variant::placeholders).chain(&self.condition);
+        nodes.for_each(|node| node.add_reach(column, &mut reach));
+        reach
     }
 
     /// Whether `where` holds for any of a change's images. In doubt it does.
@@ -192,8 +200,10 @@ impl Mapper {
                     earlier.any(|it| (0..width).all(|at| keys.get(it + at) == keys.get(start + at)))
                 };
                 match written {
-                    Ok(()) if !repeats(keys) => {
-                        made.wider.extend(variant.wider.clone());
+                    Ok(()) if start == first || !repeats(keys) => {
+                        if let Some(wider) = &variant.wider {
+                            made.wider.push(wider.clone());
+                        }
                         continue;
                     }
                     Ok(()) | Err(Missing::Null) => {}
@@ -244,6 +254,13 @@ impl Mapper {
 }
 
 impl Variant {
+    fn placeholders(&self) -> impl Iterator<Item = &Node> {
+        self.target.iter().chain(self.argument.iter().flatten()).filter_map(|part| match part {
+            Part::Placeholder(node) => Some(node),
+            Part::Literal(_) => None,
+        })
+    }
+
     pub fn write<'a>(&'a self, row: Row<'a>, keys: &mut Keys) -> Result<(), Missing> {
         let is_glob = self.action == Action::Pattern;
         keys.push_with(|output| write(&self.target, is_glob, row, output))?;

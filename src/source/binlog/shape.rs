@@ -10,6 +10,7 @@ use super::value::Decoder;
 use crate::model::bookmark::Notes;
 use crate::model::collation::Collation;
 use crate::model::column::{BINARY, Definition, JSON_COLLATION, Kind, Labels};
+use crate::model::json::Reach;
 use crate::model::lookup::ImageShape;
 use crate::model::table::Table;
 use crate::model::table_name::TableName;
@@ -168,8 +169,13 @@ impl<'a> Shape<'a> {
         };
         let padded = decoders.iter().enumerate().filter_map(padding).collect();
         let image_shape = ImageShape { table: name.clone(), kinds, lacking: lack.columns };
-        let mapper = Mapper::before_lookup(rule, image_shape, &self.survey.context);
-        Ok(mapper.ok().map(|mapper| Binding {
+        let Ok(mapper) = Mapper::before_lookup(rule, image_shape, &self.survey.context) else {
+            return Ok(None);
+        };
+        for (column, decoder) in decoders.iter_mut().enumerate() {
+            decoder.iter_mut().for_each(|decoder| decoder.reach = mapper.reach(column));
+        }
+        Ok(Some(Binding {
             mapper: if lack.stops_lookup { mapper.without_lookup() } else { mapper },
             has_lost_keys: lack.has_lost_keys,
             decoders,
@@ -206,6 +212,7 @@ impl<'a> Shape<'a> {
             format,
             kind,
             dialect: self.survey.context.dialect,
+            reach: Reach::Whole,
         }))
     }
 

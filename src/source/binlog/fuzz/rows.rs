@@ -8,6 +8,7 @@ use crate::model::collation::Collation;
 use crate::model::column::{Address, Kind, Labels};
 use crate::model::dialect::Dialect;
 use crate::model::gtid::GtidSet;
+use crate::model::json::Reach;
 use crate::model::position::FilePosition;
 use crate::rules::Mapper;
 use crate::rules::fuzz::{DIALECTS, whole_column};
@@ -103,7 +104,7 @@ impl Stream {
             let kind = kind(format, described, self.settings >> 5);
             assert!(format.fits(&kind), "{format:?} {kind:?}");
             let mapper = whole_column(&kind, dialect);
-            (Decoder { index, format, kind, dialect }, mapper)
+            (Decoder { index, format, kind, dialect, reach: Reach::Whole }, mapper)
         };
         self.columns = map.formats.iter().zip(&described).enumerate().map(column).collect();
         Ok(())

@@ -7,15 +7,17 @@ use mysql_common::io::ParseBuf;
 
 use super::{decimal, temporal};
 use crate::model::dialect::Dialect;
-use crate::model::json::{Edit, Json, Path};
+use crate::model::json::{Edit, Json, Path, Reach};
 use crate::model::value::base64_text;
 use crate::source::binlog::input::{Input, Malformed};
 
 /// The server's own limit is 100.
 const MAX_DEPTH: usize = 128;
 
-pub fn document(bytes: &[u8], dialect: Dialect) -> Result<Json, Malformed> {
-    Converter { dialect, bytes_left: bytes.len() + 1 }.convert(&ParseBuf(bytes).parse(())?, 0)
+/// Members that are out of `reach` are left out.
+pub fn document(bytes: &[u8], reach: &Reach, dialect: Dialect) -> Result<Json, Malformed> {
+    let mut converter = Converter { dialect, bytes_left: bytes.len() + 1 };
+    converter.convert(&ParseBuf(bytes).parse(())?, reach, 0)
 }
 
 pub fn edited(mut document: Json, edits: &[u8], dialect: Dialect) -> Result<Json, Malformed> {
@@ -25,7 +27,7 @@ pub fn edited(mut document: Json, edits: &[u8], dialect: Dialect) -> Result<Json
         let diff: JsonDiff<'_> = input.parse(())?;
         let path = Path::parse(&diff.path_str()).ok_or(Malformed)?;
         // The limit is on the whole document, which each edit could otherwise deepen.
-        let mut convert = |value| converter.convert(value, path.depth());
+        let mut convert = |value| converter.convert(value, &Reach::Whole, path.depth());
         let edit = match (diff.operation(), diff.value()) {
             (JsonDiffOperation::REPLACE, Some(value)) => Edit::Replace(convert(value)?),
             (JsonDiffOperation::INSERT, Some(value)) => Edit::Insert(convert(value)?),
@@ -49,7 +51,12 @@ impl Converter {
     }
 
     /// The crate's own conversions lose the order of members, a decimal's scale and a date's form.
-    fn convert(&mut self, value: &Value<'_>, depth: usize) -> Result<Json, Malformed> {
+    fn convert(
+        &mut self,
+        value: &Value<'_>,
+        reach: &Reach,
+        depth: usize,
+    ) -> Result<Json, Malformed> {
         if depth >= MAX_DEPTH {
             return Err(Malformed);
         }
@@ -62,7 +69,8 @@ impl Converter {
         let dialect = self.dialect;
         macro_rules! array {
             ($items:expr) => {{
-                let items = $items.iter().map(|item| self.convert(&item?, depth + 1));
+                let items =
+                    $items.iter().map(|item| self.convert(&item?, &Reach::Whole, depth + 1));
                 Json::Array(items.collect::<Result<_, _>>()?)
             }};
         }
@@ -72,7 +80,12 @@ impl Converter {
                 for member in $members.iter() {
                     let (name, value) = member?;
                     self.spend(name.value_raw().len())?;
-                    members.push((name.value().into_owned(), self.convert(&value, depth + 1)?));
+                    let Some(reach) = reach.within(name.value_raw()) else {
+                        self.spend(1)?;
+                        continue;
+                    };
+                    let value = self.convert(&value, reach, depth + 1)?;
+                    members.push((name.value().into_owned(), value));
                 }
                 Json::Object(members)
             }};
@@ -124,13 +137,52 @@ mod tests {
     const EMPTY_ARRAY: &[u8] = b"\x02\0\0\x04\0";
 
     fn text(bytes: &[u8]) -> Result<String, Malformed> {
-        document(bytes, Dialect::Mysql).map(|json| json.text())
+        document(bytes, &Reach::Whole, Dialect::Mysql).map(|json| json.text())
     }
 
     /// An array or an object, with `count` entries in `header`.
     fn container(code: u8, count: u16, header: &[u8], data: &[u8]) -> Vec<u8> {
         let size = (4 + header.len() + data.len()) as u16;
         [&[code][..], &count.to_le_bytes(), &size.to_le_bytes(), header, data].concat()
+    }
+
+    /// A value with its type's code before it. Its objects' members are among `a`, `b` and `c`.
+    fn draw(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
+        let code = random.choice(if depth == 0 { &[12][..] } else { &[0, 0, 0, 2, 12] }).unwrap();
+        if *code == 12 {
+            return vec![12, 1, random.alphabetic() as u8];
+        }
+        let names: Vec<u8> = (b'a'..=b'c').filter(|_| random.u8(..4) > 0).collect();
+        let (count, mut header) = (names.len(), Vec::new());
+        let (start, mut data) =
+            if *code == 0 { (4 + 7 * count, names) } else { (4 + 3 * count, vec![]) };
+        (0..data.len()).for_each(|index| header.extend([(start + index) as u8, 0, 1, 0]));
+        for _ in 0..count {
+            let value = draw(random, depth - 1);
+            header.push(value[0]);
+            header.extend(((start + data.len()) as u16).to_le_bytes());
+            data.extend(&value[1..]);
+        }
+        container(*code, count as u16, &header, &data)
+    }
+
+    #[test]
+    fn what_some_paths_reach_gives_them_what_the_whole_document_does() {
+        let (mut random, mut smaller) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..3000 {
+            let (bytes, mut reach) = (draw(&mut random, 3), Reach::NOTHING);
+            let paths = [(); 2].map(|()| {
+                let steps = [".a", ".b", ".c", ".a", ".b", "[0]", "[1]", "[last]"];
+                let steps = (0..random.u8(..4)).map(|_| random.choice(steps).unwrap());
+                Path::parse(&format!("${}", String::from_iter(steps))).unwrap()
+            });
+            paths.iter().for_each(|path| reach.add(path));
+            let [part, whole] =
+                [&reach, &Reach::Whole].map(|it| document(&bytes, it, Dialect::Mysql).unwrap());
+            paths.iter().for_each(|it| assert_eq!(part.extract(it), whole.extract(it), "{it:?}"));
+            smaller += usize::from(part != whole);
+        }
+        assert!(smaller > 300, "only {smaller} documents had anything left out");
     }
 
     #[test]

@@ -13,6 +13,7 @@ use super::rows::{Change, Stored};
 use super::table_map::Format;
 use crate::model::column::{Kind, Labels};
 use crate::model::dialect::Dialect;
+use crate::model::json::Reach;
 use crate::model::reason::Reason;
 use crate::model::value::{Cell, INEXACT, Missing, Value};
 
@@ -23,6 +24,8 @@ pub struct Decoder {
     pub format: Format,
     pub kind: Kind,
     pub dialect: Dialect,
+    /// How much of a JSON document is wanted.
+    pub reach: Reach,
 }
 
 impl From<Malformed> for Missing {
@@ -33,8 +36,12 @@ impl From<Malformed> for Missing {
 
 impl Decoder {
     pub fn old<'a>(&self, change: &Change<'a>) -> Cell<'a> {
+        self.old_within(change, &self.reach)
+    }
+
+    fn old_within<'a>(&self, change: &Change<'a>, reach: &Reach) -> Cell<'a> {
         match change.old.get(self.index) {
-            Some(Stored::Bytes(bytes)) => self.decode(bytes),
+            Some(Stored::Bytes(bytes)) => self.decode(bytes, reach),
             Some(Stored::Null) => Err(Missing::Null),
             Some(Stored::Absent | Stored::Edits(_)) | None => {
                 Err(Missing::Unknown(Reason::RowImage))
@@ -44,11 +51,14 @@ impl Decoder {
 
     pub fn new_value<'a>(&self, change: &Change<'a>) -> Cell<'a> {
         match change.new[self.index] {
-            Stored::Bytes(bytes) => self.decode(bytes),
+            Stored::Bytes(bytes) => self.decode(bytes, &self.reach),
             Stored::Null => Err(Missing::Null),
             Stored::Absent => self.old(change),
             Stored::Edits(edits) => {
-                let Value::Json(document) = self.old(change)? else { return Err(Malformed.into()) };
+                // An edit may be to any part.
+                let Value::Json(document) = self.old_within(change, &Reach::Whole)? else {
+                    return Err(Malformed.into());
+                };
                 Ok(Value::Json(
                     json::edited(Arc::unwrap_or_clone(document), edits, self.dialect)?.into(),
                 ))
@@ -56,7 +66,7 @@ impl Decoder {
         }
     }
 
-    fn decode<'a>(&self, bytes: &'a [u8]) -> Cell<'a> {
+    fn decode<'a>(&self, bytes: &'a [u8], reach: &Reach) -> Cell<'a> {
         Ok(match (self.format, &self.kind) {
             (Format::Integer(_), Kind::Integer { unsigned: true, .. }) => {
                 Value::Integer(little_endian(bytes).into())
@@ -106,7 +116,9 @@ impl Decoder {
             (Format::Padded(_) | Format::String { .. } | Format::Geometry { .. }, _) => {
                 Value::Bytes(bytes.into())
             }
-            (Format::Json { .. }, _) => Value::Json(json::document(bytes, self.dialect)?.into()),
+            (Format::Json { .. }, _) => {
+                Value::Json(json::document(bytes, reach, self.dialect)?.into())
+            }
             (Format::Enum(_), Kind::Enum(labels)) => match little_endian(bytes).checked_sub(1) {
                 Some(index) => Value::Bytes(label(labels, index as usize)?.to_vec().into()),
                 None => Value::Bytes(Cow::default()),
