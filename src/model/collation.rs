@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 #[derive(Clone, Debug)]
@@ -33,7 +33,7 @@ pub enum Case {
 }
 
 /// Each character that has case, with its lower and upper form where those are reproducible.
-pub type CaseTable = HashMap<char, [Option<char>; 2]>;
+pub type CaseTable = foldhash::HashMap<char, [Option<char>; 2]>;
 
 #[derive(Debug)]
 pub struct Collation {
@@ -208,8 +208,11 @@ impl Collation {
             (None, Case::Lower) => Some(character.to_ascii_lowercase()),
             (None, Case::Upper) => Some(character.to_ascii_uppercase()),
         };
-        let text: Option<String> = std::str::from_utf8(utf8).ok()?.chars().map(change).collect();
-        text.map(String::into_bytes)
+        let mut text = String::with_capacity(utf8.len());
+        for character in std::str::from_utf8(utf8).ok()?.chars() {
+            text.push(change(character)?);
+        }
+        Some(text.into_bytes())
     }
 
     /// Whether `change_case` also holds as the argument of `md5`, `sha1` or `sha2`.

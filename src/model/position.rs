@@ -29,6 +29,14 @@ impl FilePosition {
         }
     }
 
+    /// Cheaper than a clone where the file is the same, as it is for nearly every transaction.
+    pub fn move_to(&mut self, other: &Self) {
+        if !Arc::ptr_eq(&self.file, &other.file) {
+            self.file = other.file.clone();
+        }
+        self.offset = other.offset;
+    }
+
     /// Moves to the end of an event, whose header holds that offset modulo 4 GiB, or holds 0.
     pub fn advance(&mut self, header_offset: u32, event_size: usize) {
         let step = header_offset.wrapping_sub(self.offset as u32);

@@ -38,14 +38,14 @@ impl<'a> Row<'a> {
 
     /// Appends what `SELECT` shows.
     pub fn write(self, node: &'a Node, output: &mut Vec<u8>) -> Result<(), Missing> {
-        match (self.value(node)?, &node.result) {
-            // Most placeholders are ids, and this spares them an allocation.
-            (Value::Integer(number), Type::Integer { .. })
-                if number == i128::from(number as i64) =>
-            {
-                output.extend_from_slice(itoa::Buffer::new().format(number as i64).as_bytes());
-            }
-            (value, result) => output.extend_from_slice(&shown(value, result)?),
+        // Most placeholders are ids, and this spares them a copy and an allocation.
+        if let (Operation::Column(index, _), Type::Integer { .. }) = (&node.operation, &node.result)
+            && let Ok(Value::Integer(number)) = self.cells[*index]
+            && let Ok(number) = i64::try_from(number)
+        {
+            output.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        } else {
+            output.extend_from_slice(&shown(self.value(node)?, &node.result)?);
         }
         Ok(())
     }

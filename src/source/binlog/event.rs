@@ -100,6 +100,8 @@ pub struct Query<'a> {
 
 impl<'a> Event<'a> {
     /// `checksums` is what the file's first event said.
+    // Returning an event through memory stalls the processor for longer than checking a small one takes.
+    #[inline(always)]
     pub fn verify(bytes: &'a [u8], checksums: bool) -> Result<Self, Damaged> {
         let mut event = Self::parse(bytes).map_err(|_| Damaged)?;
         let sound = || {
@@ -135,6 +137,7 @@ impl<'a> Event<'a> {
     }
 
     /// For events inside a compressed transaction, which have no checksum.
+    #[inline(always)]
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let (header, body) = bytes.split_first_chunk::<HEADER>().ok_or(Malformed)?;
         let word = |at: usize| {
@@ -349,7 +352,7 @@ pub fn inflate(bytes: &[u8], wrapped: bool) -> Result<Vec<u8>, Malformed> {
 }
 
 /// The events of a compressed transaction, inflated one at a time.
-pub struct Payload<'a>(Box<dyn Read + Send + 'a>);
+pub struct Payload<'a>(Box<dyn Read + Send + Sync + 'a>);
 
 impl<'a> Payload<'a> {
     fn parse(mut body: Input<'a>) -> Result<Self, Malformed> {

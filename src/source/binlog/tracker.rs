@@ -68,11 +68,13 @@ impl Tracker {
 
     /// After a transaction without a GTID, no set of them describes the position.
     pub fn commit(&mut self, gtid: Option<&Gtid>) {
-        let before = self.position.gtids.take().or(self.earlier_gtids.take());
-        self.position.gtids = before.zip(gtid).map(|(mut gtids, gtid)| {
-            gtids.insert(gtid);
-            gtids
-        });
+        if let Some(earlier) = self.earlier_gtids.take() {
+            self.position.gtids.get_or_insert(earlier);
+        }
+        match (&mut self.position.gtids, gtid) {
+            (Some(gtids), Some(gtid)) => gtids.insert(gtid),
+            _ => self.position.gtids = None,
+        }
     }
 
     /// Brings the position up to the cursor, between transactions. False if it may not go there.
@@ -80,7 +82,7 @@ impl Tracker {
         // By GTID the server starts at the head of the file, which may be behind us.
         let is_ahead = self.cursor.reached(&self.position.at) || self.position.file_created == 0;
         let Some(created) = self.file_created.filter(|_| is_ahead) else { return false };
-        self.position.at.clone_from(&self.cursor);
+        self.position.at.move_to(&self.cursor);
         self.position.file_created = created;
         true
     }

@@ -144,7 +144,7 @@ async fn case_table(
         }
         _ => ('\0'..='\u{1ffff}').filter(|&character| has_case(character)).collect(),
     };
-    let (mut cases, mut differs_in_digest) = (CaseTable::new(), HashSet::new());
+    let (mut cases, mut differs_in_digest) = (CaseTable::default(), HashSet::new());
     for letters in letters.chunks(500) {
         let points = table_of(letters.iter().map(|&letter| u32::from(letter).to_string()));
         let text = format!(

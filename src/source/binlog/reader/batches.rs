@@ -49,7 +49,7 @@ impl Reader {
                 transaction.committed.unwrap_or(now).min(now),
             )
         });
-        required.at.clone_from(&self.tracker.cursor);
+        required.at.move_to(&self.tracker.cursor);
         match (&mut required.gtids, &transaction.gtid) {
             (Some(gtids), Some(gtid)) => gtids.insert(gtid),
             _ => required.gtids = None,

@@ -237,27 +237,29 @@ impl Reader {
     pub async fn read(&mut self, bytes: &[u8]) -> Result<Heard, Interruption> {
         let event = Event::verify(bytes, self.checksums)?;
         let mut heard = Heard::Event;
-        match event.content() {
+        // The content is lent, since copying it from one future to the next is slow.
+        let mut content = event.content();
+        match &mut content {
             Ok(Content::Rotate(place)) => {
                 let was_fragile = |it: &Witness| it.was_fragile_at(&self.tracker.cursor);
-                if self.tracker.is_cut_off_by(&event, &place)
+                if self.tracker.is_cut_off_by(&event, place)
                     && self.witness.as_ref().is_some_and(was_fragile)
                 {
                     error!(at = %self.tracker.cursor, "{}", Reason::Crash.describe().1);
                     self.purge_as_of(self.end.clone(), self.schema.everything(Reason::Crash));
                     self.flush().await?;
                 }
-                self.tracker.rotate(place);
+                self.tracker.rotate(place.clone());
             }
             Ok(Content::Stop) => self.tracker.stop(),
             Ok(Content::Format { checksums }) => {
                 // A transaction that is still open was cut short by a crash, and rolled back.
-                (self.checksums, self.transaction) = (checksums, Transaction::default());
+                (self.checksums, self.transaction) = (*checksums, Transaction::default());
                 self.tracker.begin_file(&event);
             }
             Ok(Content::Heartbeat { file }) => {
                 heard = Heard::Heartbeat;
-                if file == self.tracker.cursor.file.as_bytes() && !self.transaction.open {
+                if *file == self.tracker.cursor.file.as_bytes() && !self.transaction.open {
                     self.tracker.skip_to(&event);
                 }
                 // Before that, heartbeats also come while the server skips what we already have.
@@ -281,11 +283,11 @@ impl Reader {
         Ok(heard)
     }
 
-    async fn payload(&mut self, mut payload: Payload<'_>) -> Result<(), Interruption> {
+    async fn payload(&mut self, payload: &mut Payload<'_>) -> Result<(), Interruption> {
         let mut bytes = Vec::new();
         while self.transaction.open {
             match payload.next(&mut bytes).and_then(|_| Event::parse(&bytes)) {
-                Ok(event) => self.act(event.content(), event.timestamp).await?,
+                Ok(event) => self.act(&event.content(), event.timestamp).await?,
                 Err(Malformed) => {
                     self.distrust(Reason::Event).await?;
                     self.commit();
@@ -297,26 +299,28 @@ impl Reader {
 
     async fn act(
         &mut self,
-        content: Result<Content<'_>, Malformed>,
+        content: &Result<Content<'_>, Malformed>,
         timestamp: u32,
     ) -> Result<(), Interruption> {
         self.transaction.occasion = None;
         match content {
             Ok(Content::Start(start)) => self.begin(start, timestamp),
-            Ok(Content::Query(query)) => self.query(&query).await?,
-            Ok(Content::TableMap { id, description }) if self.schema.knows_map(id, description) => {
-            }
+            Ok(Content::Query(query)) if *query.text == *b"BEGIN" => self.hear_begin(false),
+            Ok(Content::Query(query)) => self.query(query).await?,
+            Ok(Content::TableMap { id, description })
+                if self.schema.knows_map(*id, description) => {}
             Ok(Content::TableMap { id, description }) => {
-                if self.schema.map_table(id, description, &self.tracker.cursor).await?.is_err() {
+                if self.schema.map_table(*id, description, &self.tracker.cursor).await?.is_err() {
                     self.distrust(Reason::Event).await?;
                 }
             }
             Ok(Content::Rows(rows)) if rows.is_empty() => {}
             Ok(Content::Rows(rows)) => match self.schema.plan(rows.table_id) {
                 Some(plan) if plan.is_idle() => {}
-                Some(plan) => self.rows(&rows, &plan.clone()).await?,
+                Some(plan) => self.rows(rows, &plan.clone()).await?,
                 None => self.distrust(Reason::Event).await?,
             },
+            Ok(Content::Commit) if self.transaction.held.is_none() => self.commit(),
             Ok(Content::Commit | Content::XaPrepare { commits: true, .. }) => {
                 let mut held = self.transaction.held.take();
                 while let Some(batch) = held.as_mut().and_then(Gather::take_batch) {
@@ -328,10 +332,10 @@ impl Reader {
             }
             Ok(Content::XaPrepare { xid, commits: false }) => {
                 let work = self.transaction.held.take().unwrap_or_default();
-                self.prepared.add(xid, work, self.bookmark());
+                self.prepared.add(xid.clone(), work, self.bookmark());
                 self.commit();
             }
-            Ok(Content::PreviousGtids(earlier)) => self.tracker.hear_of_earlier(earlier),
+            Ok(Content::PreviousGtids(earlier)) => self.tracker.hear_of_earlier(earlier.clone()),
             Ok(Content::Harmless) => {}
             // The last five are taken by `read`, and have no place inside a compressed transaction.
             Err(Malformed)
@@ -353,13 +357,13 @@ impl Reader {
         Ok(())
     }
 
-    fn begin(&mut self, start: TransactionStart, timestamp: u32) {
+    fn begin(&mut self, start: &TransactionStart, timestamp: u32) {
         // A time in whole seconds is taken as late as it can be, so that it adds no lag of its own.
         let committed =
             start.committed.unwrap_or(Time(0) + Duration::from_secs(u64::from(timestamp) + 1));
         self.transaction = Transaction {
             open: true,
-            gtid: start.gtid,
+            gtid: start.gtid.clone(),
             committed: Some(self.skew.local(committed)),
             begun: start.begins,
             has_no_effect: start.has_no_effect,
@@ -372,11 +376,12 @@ impl Reader {
         if let Some(held) = self.transaction.held.take() {
             self.release(held);
         }
-        let transaction = std::mem::take(&mut self.transaction);
+        let transaction = &self.transaction;
         self.current = self.current.max(transaction.committed.unwrap_or_default());
         if transaction.open {
             self.tracker.commit(transaction.gtid.as_ref());
         }
+        self.transaction = Transaction::default();
     }
 
     fn move_position(&mut self) {

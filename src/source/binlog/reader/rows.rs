@@ -54,7 +54,7 @@ impl Reader {
         let Ok(images) = rows.images() else { return Ok(Err(Malformed)) };
         let Ok(mut walk) = rows.walk(&images, &plan.layout) else { return Ok(Err(Malformed)) };
         let (mut change, mut scratch) = (Change::default(), Scratch::default());
-        let mut dropped = Made::default();
+        let mut dropped = None::<Box<Made>>;
         loop {
             match walk.next(&mut change) {
                 Ok(true) => {}
@@ -78,12 +78,13 @@ impl Reader {
                 };
                 match (outcome, &self.trail) {
                     (RowOutcome::Ignored(fate), Some(trail)) => {
+                        let dropped = dropped.get_or_insert_default();
                         dropped.clear();
-                        target.make_anyway(operation, &change, &mut scratch, &mut dropped);
+                        target.make_anyway(operation, &change, &mut scratch, dropped);
                         trail.lock().add(
                             occasion,
                             (&target.rule.name, fate),
-                            &dropped,
+                            dropped,
                             &mut Traced::default(),
                         );
                     }

@@ -17,19 +17,19 @@ const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 const STRICT: u64 = 1 << 21 | 1 << 22;
 
 impl Reader {
+    pub(super) fn hear_begin(&mut self, xa: bool) {
+        (self.transaction.open, self.transaction.begun) = (true, true);
+        self.transaction.held = xa.then(Gather::default);
+    }
+
     pub(super) async fn query(&mut self, query: &Query<'_>) -> Result<(), Interruption> {
-        let statement = if *query.text == *b"BEGIN" {
-            Statement::Begin { xa: false }
-        } else {
-            self.parse(query).await?
-        };
+        let statement = self.parse(query).await?;
         if !matches!(statement, Statement::Begin { .. } | Statement::End | Statement::Harmless) {
             self.occasion(statement::kind(&query.text), statement.tables().into());
         }
         let affected = match statement {
             Statement::Begin { xa } => {
-                (self.transaction.open, self.transaction.begun) = (true, true);
-                self.transaction.held = xa.then(Gather::default);
+                self.hear_begin(xa);
                 return Ok(());
             }
             Statement::End => {
