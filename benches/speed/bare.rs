@@ -3,7 +3,7 @@
 use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 
-use crate::support::mysql::Mysql;
+use crate::support::process::Port;
 
 const QUERY: u8 = 3;
 const BINLOG_DUMP: u8 = 18;
@@ -13,8 +13,8 @@ pub struct Bare(BufReader<TcpStream>);
 
 impl Bare {
     /// As root, which has no password.
-    pub fn connect(mysql: &Mysql) -> Self {
-        let socket = TcpStream::connect(mysql.server.port.address()).unwrap();
+    pub fn connect(port: &Port) -> Self {
+        let socket = TcpStream::connect(port.address()).unwrap();
         socket.set_nodelay(true).unwrap();
         let mut bare = Self(BufReader::with_capacity(1 << 18, socket));
         bare.read();

@@ -2,10 +2,14 @@
 //!
 //! `cargo bench --bench speed` runs every part. Name parts after `--` to run only those.
 
+mod backlog;
 mod bare;
 mod catch_up;
+mod cpu;
 mod latency;
 mod memory;
+mod realistic;
+mod relay;
 mod rig;
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -17,8 +21,9 @@ use self::rig::Rig;
 
 type Part = fn(&Rig);
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("catch-up", catch_up::beside_peers),
+    ("realistic", realistic::run),
     ("rules", catch_up::with_many_rules),
     ("latency", latency::run),
     ("takeover", takeover::run),

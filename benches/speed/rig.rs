@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::support::daemon::Daemon;
 use crate::support::mysql::Mysql;
-use crate::support::process::Process;
+use crate::support::process::{Port, Process};
 use crate::support::python::python;
 use crate::support::redis::Redis;
 
@@ -72,6 +72,7 @@ pub struct Running {
 }
 
 impl Peer {
+    /// The fastest comes last.
     pub const ALL: [Self; 4] =
         [Self::MysqlReplication, Self::Zongji, Self::Debezium, Self::GoMysql];
 
@@ -84,7 +85,8 @@ impl Peer {
         }
     }
 
-    pub fn spawn(self, rig: &Rig, (file, offset): &(String, u64)) -> Running {
+    /// `ports` are MySQL's and Redis's. Only go-mysql knows a table other than `t`.
+    pub fn spawn(self, ports: [&Port; 2], (file, offset): &(String, u64), table: &str) -> Running {
         let mut command = match self {
             Self::MysqlReplication => python("benches/peers/invalidator.py"),
             Self::Zongji => {
@@ -101,8 +103,9 @@ impl Peer {
                 peer
             }
         };
-        command.args([&rig.mysql.server, &rig.redis.server].map(|it| it.port.number.to_string()));
+        command.args(ports.map(|port| port.number.to_string()));
         command.args([file, &offset.to_string()]);
+        command.args(matches!(self, Self::GoMysql).then_some(table));
         let folder = tempfile::tempdir().unwrap();
         Running {
             process: Process::spawn(&mut command, folder.path().join("log")),
@@ -112,6 +115,10 @@ impl Peer {
 }
 
 impl Running {
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
     pub fn is_ready(&mut self) -> bool {
         assert_eq!(self.process.exited(), None, "the peer ended");
         self.process.output().lines().any(|line| line == "ready")

@@ -165,6 +165,10 @@ impl Server {
         self.kill();
     }
 
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, name: &str) {
         self.process.as_ref().unwrap().signal(name);
     }
