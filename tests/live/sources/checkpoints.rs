@@ -140,7 +140,7 @@ fn a_checkpoint_of_version_1_goes_to_the_named_source_of_its_server() {
     for (name, field) in old.as_object_mut().unwrap() {
         *field = match (name.as_str(), &*field) {
             ("position" | "as_of" | "also_read", _) => saved[name].clone(),
-            (_, Value::Object(_)) if name != "parked" => json!({}),
+            ("doubts" | "types" | "parents" | "caches", _) => json!({}),
             (_, Value::Array(_)) => json!([]),
             _ => Value::Null,
         };
