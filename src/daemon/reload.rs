@@ -102,7 +102,8 @@ impl Reloader {
             .metadata()
             .map_or(0, |it| it.ctime() * 1_000_000 + it.ctime_nsec() / 1000);
         let (now, mut dated) = (Time::now(), Dated::default());
-        let written = Time(changed.try_into().unwrap_or_default()).max(now - MAX_AGE_AT_START);
+        let written =
+            Time(changed.try_into().unwrap_or_default()).clamp(now - MAX_AGE_AT_START, now);
         let sources = deployment.followed().zip(metrics).map(|(config, metrics)| Reloaded {
             config: config.clone(),
             metrics: metrics.into(),

@@ -59,12 +59,13 @@ pub struct Fault {
 
 /// Each may be answered by a purge or a long replay, which would hide a delete that another fault
 /// has lost. So every second round has none of them.
-const SWEEPING: [Kind; 5] = [
+const SWEEPING: [Kind; 6] = [
     (Target::Primary, Harm::SwitchedOver),
     (Target::Primary, Harm::FailedOver),
     (Target::Primary, Harm::LostWrites),
     (Target::Redis, Harm::Restored),
     (Target::Table, Harm::ColumnsMoved),
+    (Target::Rules, Harm::Edited),
 ];
 
 /// Every other kind. Lag comes more often, since it is what makes old fills.
@@ -84,7 +85,6 @@ fn deck() -> Vec<Kind> {
         (Broker, MemoryAlarm),
         (Network, Silenced),
         (Table, Indexed),
-        (Rules, Edited),
     ];
     common.chain(special).chain([(Replica, Lagging); 3]).collect()
 }

@@ -17,6 +17,9 @@ pub fn called_for(kinds: &[Kind], before: &Reasons) -> Reasons {
             (Target::Primary, Harm::LostWrites) => &["failover", "rollback"],
             // A replay cannot tell what the columns were in rows from before the change.
             (Target::Table, Harm::ColumnsMoved) => &["schema"],
+            // The library that skews a daemon's clock leaves its file's time alone. So the daemon takes
+            // the file for an old one, and replays from the edit before, perhaps across such a change.
+            (Target::Rules, Harm::Edited) => &["schema"],
             _ => &[],
         };
         reasons.extend(more.iter().map(|&reason| reason.into()));
