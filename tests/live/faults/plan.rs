@@ -99,9 +99,10 @@ pub fn rounds(seed: u64, faults: usize) -> Vec<Vec<Fault>> {
     let (mut random, mut kinds) = (Rng::with_seed(seed), Vec::new());
     while kinds.len() < faults {
         let mut deck = deck();
-        // The broker is slow to start and to command, so a long run harms it half as often.
+        // One fault of the broker takes as long as all the others of a round, so later decks have one.
         if !kinds.is_empty() {
-            deck.extend(deck.clone().into_iter().filter(|kind| kind.0 != Target::Broker));
+            let of_broker = Vec::from_iter(deck.extract_if(.., |kind| kind.0 == Target::Broker));
+            deck.extend(random.choice(of_broker));
         }
         random.shuffle(&mut deck);
         kinds.extend(deck);
