@@ -23,8 +23,8 @@ const LAST_SAVE: Duration = Duration::from_secs(3);
 const OFFER_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Checkpoints {
-    /// The one on which it was made. All work on the state is done there, whichever thread asks.
-    runtime: Handle,
+    /// The main thread's. All work on the state is done there, whichever thread asks.
+    pub runtime: Handle,
     destination: Destination,
     saved: Option<Checkpoint>,
     /// Until when no other instance can have the leadership, if there is one.

@@ -135,7 +135,7 @@ impl Sweeper {
         let mut driver =
             Driver::start(schedule, commons, config.clone(), rules.clone(), mode, metrics.clone());
         if let (Some(broker), Mode::Real) = (&config.rabbitmq, mode) {
-            driver.connect_broker(broker, metrics);
+            driver.connect_broker(broker, metrics, &checkpoints.runtime);
         }
 
         let mut tasks = Tasks::default();

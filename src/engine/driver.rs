@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::AbortHandle;
 use tokio::time::Interval;
@@ -155,8 +156,14 @@ impl Driver {
         self.stream.0.clone()
     }
 
-    /// Until this is called, the core hears of no broker and parks nothing.
-    pub fn connect_broker(&mut self, settings: &BrokerSettings, metrics: &Metrics) {
+    /// Until this is called, the core hears of no broker and parks nothing. The `runtime` must
+    /// outlive the driver, since the client's own threads panic if it ends while they connect.
+    pub fn connect_broker(
+        &mut self,
+        settings: &BrokerSettings,
+        metrics: &Metrics,
+        runtime: &Handle,
+    ) {
         let (to_park, orders) = mpsc::unbounded_channel();
         let (to_release, releases) = mpsc::unbounded_channel();
         let (count, backlog) = watch::channel(Backlog::default());
@@ -173,8 +180,8 @@ impl Driver {
         };
         let (settings, deliveries) = (settings.clone(), self.inputs.0.clone());
         let consumer = Consumer { settings, owner, releases, deliveries, backlog: count };
-        self.tasks.keep("the publisher", publisher.run());
-        self.tasks.keep("the consumer", consumer.run());
+        self.tasks.keep_on(runtime, "the publisher", publisher.run());
+        self.tasks.keep_on(runtime, "the consumer", consumer.run());
         self.broker = Some(BrokerLink { to_park, to_release, backlog });
     }
 

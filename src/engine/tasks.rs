@@ -1,6 +1,8 @@
 //! Runs tasks beside each other on one thread, and notices one that dies.
 
+use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
+use tracing::Instrument;
 
 /// A task has panicked, or has ended though it was meant to go on for ever.
 #[derive(Debug, thiserror::Error)]
@@ -24,10 +26,17 @@ impl<T: Send + 'static> Tasks<T> {
 
     /// For work that is meant to go on for ever.
     pub fn keep(&mut self, name: &'static str, work: impl Future + Send + 'static) -> AbortHandle {
-        self.0.spawn(async move {
-            work.await;
-            Err(Stopped(name.into()))
-        })
+        self.0.spawn(endless(name, work))
+    }
+
+    /// The same on another thread's runtime.
+    pub fn keep_on(
+        &mut self,
+        runtime: &Handle,
+        name: &'static str,
+        work: impl Future + Send + 'static,
+    ) -> AbortHandle {
+        self.0.spawn_on(endless(name, work).in_current_span(), runtime)
     }
 
     /// Waits for the next result. It is safe to cancel.
@@ -43,4 +52,9 @@ impl<T: Send + 'static> Tasks<T> {
         }
         std::future::pending().await
     }
+}
+
+async fn endless<T>(name: &'static str, work: impl Future) -> Result<T, Stopped> {
+    work.await;
+    Err(Stopped(name.into()))
 }
