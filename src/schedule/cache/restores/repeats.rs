@@ -50,7 +50,8 @@ impl Repeats {
         let repeat = self.next(from, now);
         self.replays.push(repeat);
         // The two that are closest in time become one, which lengthens the fewest later replays.
-        let gap = |&later: &usize| self.replays[later].at.since(self.replays[later - 1].at);
+        // A leader whose clock is behind notes a later one as earlier, which must not count as no gap.
+        let gap = |&later: &usize| self.replays[later].at.0.abs_diff(self.replays[later - 1].at.0);
         if self.replays.len() > MAX_REPLAYS
             && let Some(later) = (1..self.replays.len()).min_by_key(gap)
         {
@@ -116,6 +117,17 @@ mod tests {
         repeats.forget_old(Time(2) + KEPT_FOR);
         assert_eq!(repeats.lowered(&finished(5, 2)).frontier, Frontier::Unknown);
         assert_eq!(repeats.lowered(&finished(5, 3)), finished(5, 3));
+    }
+
+    #[test]
+    fn a_clock_that_is_behind_does_not_join_a_new_replay_to_an_old_one() {
+        let mut repeats = Repeats::default();
+        for time in (1..=MAX_REPLAYS as u64).map(|number| 5000 + 100 * number) {
+            repeats.add_replay(Frontier::Since(Time(time)), Time(time));
+        }
+        let before = finished(9000, repeats.generation);
+        repeats.add_replay(Frontier::Since(Time(9000)), Time(9000 - 7200));
+        assert_eq!(repeats.lowered(&before), before);
     }
 
     proptest! {
