@@ -54,7 +54,7 @@ fn main() {
         ("a key for each row", ""),
         (
             "a digest for each row, and few keys",
-            "where = \"sha256(sha256(word)) = 'none' or id < 1000\"",
+            "where = \"md5(sha1(md5(word))) = 'none' or id < 1000\"",
         ),
     ] {
         let mut rounds = Vec::from_iter(
