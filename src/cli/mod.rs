@@ -126,8 +126,9 @@ fn execute(Arguments { config, source, json, command }: Arguments) -> Result<(),
             Command::Completions(command) => command.execute(),
         }
     });
-    // A name look-up that hangs cannot be cancelled, and must not hold up the exit.
-    runtime.shutdown_background();
+    // A name look-up that hangs cannot be cancelled, and must not hold up the exit. And the broker's
+    // client would panic on a thread of its own, if the runtime ended while it was connecting.
+    std::mem::forget(runtime);
     result
 }
 

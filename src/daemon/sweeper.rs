@@ -150,7 +150,9 @@ impl Sweeper {
         let (is_any_down, (refused, refused_logins)) =
             (watch::Sender::new(false), watch::channel(None));
         if mode == Mode::Real {
-            tasks.keep(
+            // It connects to the broker too.
+            tasks.keep_on(
+                &checkpoints.runtime,
                 "the logins' check",
                 monitor::logins(config.clone(), is_any_down.subscribe(), refused),
             );

@@ -241,16 +241,11 @@ fn a_planned_failover_purges_nothing_and_a_replica_that_is_cut_off_is_a_warning(
     assert_eq!(problem["subject"], format!("cache main replica {}", replica.server.port.address()));
     rig.daemon.stop().start().wait_for_problem("cache_replica_lost");
     rig.daemon.cli(&["status"]).expect(0, &["stopped following"]);
-    rig.redis.run("ACL SETUSER default +psync +sync");
+    // A replica that has just been refused PSYNC tries SYNC, and would then never confirm a failover.
+    rig.redis.run("ACL SETUSER default +psync");
     wait_until("it ends", || !rig.daemon.problems().contains("cache_replica_lost"));
     rig.redis.wait_for_new_stamp();
 
-    // Redis waits for ever if this begins before the replica has confirmed a write.
-    let mut confirmed = redis::pipe();
-    confirmed.set("user:9", 1).ignore().cmd("WAIT").arg(1).arg(1000);
-    wait_until("the replica confirms", || {
-        confirmed.query(&mut rig.redis.connection()).ok() == Some((1,))
-    });
     rig.redis.run("FAILOVER");
     rig.redis.wait_until_linked();
     proxy.point_at(&[&replica.server.port]);
