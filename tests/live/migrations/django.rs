@@ -126,7 +126,8 @@ fn live_through_every_step(is_edited_first: bool) -> (Vec<&'static str>, Vec<Str
 
     // The same comparison does see what nobody deletes.
     let reasons = Vec::from_iter(unknown_reasons(&rig.daemon));
-    rig.daemon.stop();
+    // The caller's assertion comes after the daemon has gone.
+    println!("{}", rig.daemon.stop().log());
     shop.tell("work");
     assert_ne!(shop.tell("compare")["stale"], json!([]));
     (CANARIES.into_iter().filter(|key| !rig.redis.has(key)).collect(), reasons)
