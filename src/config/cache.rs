@@ -8,6 +8,7 @@ use secrecy::ExposeSecret;
 
 use super::access::{Access, endpoints, url_mistake};
 use super::file::CacheSection;
+use super::name::is_plain;
 use crate::base::mistake::Mistake;
 use crate::cache::CacheSettings;
 use crate::model::glob;
@@ -24,10 +25,7 @@ pub fn caches(
     folder: &Path,
 ) -> Result<Vec<CacheSettings>, Mistake> {
     let place = format!("cache.{name}");
-    let is_plain = |part: &str| {
-        !part.is_empty() && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
-    };
-    if !name.split('_').all(is_plain) {
+    if !is_plain(&name, &['_']) {
         let problem = "this name could not be set from the environment";
         let fix = "use lower-case letters, digits and single underscores";
         return Err(Mistake::new(place, problem, fix));

@@ -6,6 +6,7 @@ mod access;
 mod cache;
 mod file;
 mod load;
+mod name;
 mod place;
 mod rules;
 mod secrets;

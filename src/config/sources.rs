@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::access::{self, MYSQL};
 use super::file::{InheritsSection, SourceSection};
+use super::name::is_plain;
 use crate::base::mistake::Mistake;
 use crate::net::endpoint::Endpoint;
 use crate::source::SourceSettings;
@@ -78,10 +79,7 @@ fn source<'a>(
 
 /// A name goes into those of rows, files, queues and environment variables.
 fn require_plain(setting: &str, name: &str) -> Result<(), Mistake> {
-    let is_plain = |part: &str| {
-        !part.is_empty() && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
-    };
-    if name.len() <= MAX_NAME_LENGTH && name.split(['-', '_']).all(is_plain) {
+    if name.len() <= MAX_NAME_LENGTH && is_plain(name, &['-', '_']) {
         return Ok(());
     }
     let fix = format!(
