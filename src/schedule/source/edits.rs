@@ -81,8 +81,17 @@ impl RuleSet {
 
 impl Edits {
     pub fn note_place(&mut self, place: &Arc<Bookmark>, now: Time) {
-        if self.places.last().is_some_and(|(last, _)| now.since(*last) < NEWEST_GAP) {
-            return;
+        if let Some((time, last)) = self.places.last_mut() {
+            let is_migrated = !Arc::ptr_eq(&last.notes.definitions, &place.notes.definitions);
+            if is_migrated && last.position == place.position {
+                // The stream's first bookmark comes before it has taken the catalogue's definitions.
+                Arc::make_mut(last).notes = place.notes.clone();
+                return;
+            }
+            // A replay that starts before a migration may need rules that have since been forgotten.
+            if !is_migrated && now.since(*time) < NEWEST_GAP {
+                return;
+            }
         }
         self.places.push((now, place.clone()));
         // The one goes whose neighbours are closest together, for their age.
@@ -230,6 +239,27 @@ mod tests {
             time(400),
         );
         assert_eq!((&replays[0].0, edits.disabled.len()), (&place(110).frontier(), 0));
+    }
+
+    #[test]
+    fn a_catch_up_starts_after_a_migration_that_was_read_before_the_edit() {
+        let start = |is_migration: bool| {
+            let (mut edits, first) = (Edits::default(), place(100));
+            let notes = if is_migration { Arc::default() } else { first.notes.clone() };
+            edits.note_place(&first, time(100));
+            let second = Arc::new(Bookmark { notes, ..Bookmark::clone(&place(101)) });
+            edits.note_place(&second, time(100) + NEWEST_GAP / 2);
+            edits.place_before(time(102)).0
+        };
+        assert_eq!([start(false), start(true)], [100, 101].map(|it| place(it).frontier()));
+    }
+
+    #[test]
+    fn a_catch_up_from_the_very_start_has_the_definitions_that_were_learnt_there() {
+        let (mut edits, learnt) = (Edits { is_first_start: true, ..Edits::default() }, place(100));
+        edits.note_place(&place(100), time(100));
+        edits.note_place(&learnt, time(101));
+        assert!(Arc::ptr_eq(&edits.place_before(time(99)).1.unwrap(), &learnt.notes));
     }
 
     #[test]

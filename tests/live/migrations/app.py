@@ -20,6 +20,7 @@ import django
 import pymysql
 from django.conf import settings
 from django.core.cache import cache
+from django.core.exceptions import FieldDoesNotExist, FieldError
 from django.db import OperationalError, connection, migrations, models
 from django.db.migrations.state import ProjectState
 
@@ -125,7 +126,7 @@ class Shop:
             with self.turn:
                 self.turn.wait_for(lambda: not self.is_paused)
                 # Until its rollout, the code may name a column that a migration has just taken.
-                with contextlib.suppress(OperationalError, django.core.exceptions.FieldError):
+                with contextlib.suppress(OperationalError, FieldError, FieldDoesNotExist):
                     self.write_and_read()
                     self.writes_left -= 1
                 self.turn.notify_all()
