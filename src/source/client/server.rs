@@ -204,6 +204,6 @@ impl Skew {
 
     /// One of the source's times, on our clock.
     pub fn local(&self, theirs: Time) -> Time {
-        Time(theirs.0.saturating_add_signed(-self.0.load(Ordering::Relaxed)))
+        self.offset().to_own(theirs)
     }
 }
