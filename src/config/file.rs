@@ -80,6 +80,9 @@ server_section!(SourceSection, Option<SecretString> {
     pub server_id: Option<u32>,
     pub group: Option<String>,
     pub inherits: Option<InheritsSection>,
+    /// It has taken no earlier source's place.
+    #[serde(default)]
+    pub new: bool,
 });
 
 /// Where another deployment kept the checkpoint of a source.

@@ -218,6 +218,7 @@ fn validate(
             state: state.of_source(name),
             shared_state: state.clone(),
             inherits: inherits.transpose()?,
+            is_new: source.is_new,
             rabbitmq: rabbitmq
                 .as_ref()
                 .map(|it| BrokerSettings { queue: with_source(&it.queue, name), ..it.clone() }),

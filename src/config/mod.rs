@@ -35,7 +35,7 @@ use crate::net::endpoint::Password;
 use crate::rules::{Rules, TargetCache};
 use crate::schedule::Checkpoint;
 use crate::source::SourceSettings;
-use crate::state::{Heir, Place, StateSettings};
+use crate::state::{Claimant, Heir, Place, StateSettings};
 
 /// One file.
 #[derive(Debug)]
@@ -66,6 +66,8 @@ pub struct Config {
     pub shared_state: StateSettings,
     /// The checkpoint to start from while it has none of its own.
     pub inherits: Option<Place>,
+    /// The file says that it has taken no earlier source's place.
+    pub is_new: bool,
     pub second_delete: SecondDelete,
     /// One for each prefix of each section, sorted by section. A `CacheId` is an index into this list.
     pub caches: Vec<CacheSettings>,
@@ -108,16 +110,8 @@ impl Deployment {
     }
 
     fn heir<'a>(&'a self, config: &'a Config) -> Heir<'a> {
-        Heir {
-            source: &config.source.endpoint,
-            inherits: config.inherits.as_ref(),
-            state: &self.state,
-            in_use: self
-                .sources
-                .iter()
-                .map(|it| (it.name.as_deref(), it.source.endpoint.to_string()))
-                .collect(),
-        }
+        let all = self.sources.iter().map(|it| it.claimant()).collect();
+        Heir { source: config.claimant(), all, state: &self.state }
     }
 
     /// Refuses a checkpoint file that would be passed over on the way to the state table.
@@ -167,6 +161,15 @@ impl Deployment {
 }
 
 impl Config {
+    fn claimant(&self) -> Claimant<'_> {
+        Claimant {
+            name: self.name.as_deref(),
+            endpoint: &self.source.endpoint,
+            inherits: self.inherits.as_ref(),
+            is_new: self.is_new,
+        }
+    }
+
     /// The end of the key of this source's stamp in a cache. Its name and its group play no part.
     pub fn stamp_name(&self, cache: &CacheSettings) -> String {
         let owner = format!(

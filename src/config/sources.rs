@@ -24,6 +24,7 @@ pub struct Source<'a> {
     pub place: String,
     pub group: Option<String>,
     pub inherits: Option<&'a InheritsSection>,
+    pub is_new: bool,
     pub settings: SourceSettings,
 }
 
@@ -68,10 +69,15 @@ fn source<'a>(
         }
         require_plain(&setting, group)?;
     }
+    if section.new && section.inherits.is_some() {
+        let problem = "a new source has nothing to inherit";
+        return Err(Mistake::new(format!("{place}.new"), problem, "remove `new` or `inherits`"));
+    }
     Ok(Source {
         name: name.map(Into::into),
         group: section.group.clone(),
         inherits: section.inherits.as_ref(),
+        is_new: section.new,
         settings: settings(section, shared, folder).map_err(|mistake| mistake.within(&place))?,
         place,
     })
@@ -94,6 +100,7 @@ fn require_shareable(shared: &SourceSection, folder: &Path) -> Result<(), Mistak
         ("replicas", !shared.replicas.is_empty()),
         ("group", shared.group.is_some()),
         ("inherits", shared.inherits.is_some()),
+        ("new", shared.new),
     ];
     let result = match settings.into_iter().find(|(_, is_set)| *is_set) {
         Some((setting, _)) => Err(Mistake::new(

@@ -54,7 +54,7 @@ async fn test_one(
             // The leader may know this source by another name, or not at all.
             Ok(None) => match deployment.start_of(config, None).await {
                 Ok(Some((_, checkpoint))) => break Some(checkpoint),
-                Err(error @ state::Error::NoHeritage { .. }) => {
+                Err(error @ (state::Error::NoHeritage { .. } | state::Error::Unclaimed { .. })) => {
                     return vec![Finding::error("checkpoint", error.to_string(), error.fix())];
                 }
                 _ if config.name.is_some() => break None,

@@ -2,9 +2,10 @@
 //!
 //! A fresh start would skip the changes since another checkpoint of the same server was last saved. So a
 //! source takes over one that its deployment has left behind, as when `[source]` is given a name, or the
-//! one that `inherits` names. It only reads that one.
+//! one that `inherits` names. It only reads that one. Where nothing tells whether such a checkpoint is its
+//! own, the file must say.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 
 use super::{Error, Leadership, Place, StateSettings, file, with_source};
@@ -13,12 +14,21 @@ use crate::net::endpoint::Endpoint;
 use crate::schedule::Checkpoint;
 use crate::source::client::{self, Connection, Server};
 
-pub struct Heir<'a> {
-    pub source: &'a Endpoint,
+/// What the file says about one source.
+#[derive(Clone, Copy)]
+pub struct Claimant<'a> {
+    pub name: Option<&'a str>,
+    pub endpoint: &'a Endpoint,
     pub inherits: Option<&'a Place>,
+    /// It has taken no earlier source's place.
+    pub is_new: bool,
+}
+
+pub struct Heir<'a> {
+    pub source: Claimant<'a>,
+    /// Each of the file's sources, and so this one too.
+    pub all: Vec<Claimant<'a>>,
     pub state: &'a StateSettings,
-    /// By name, the address of each of the file's sources.
-    pub in_use: BTreeMap<Option<&'a str>, String>,
 }
 
 /// A checkpoint, and where it is.
@@ -28,18 +38,16 @@ impl Heir<'_> {
     /// For a source that has no checkpoint of its own.
     pub async fn find(&self) -> Result<Option<Found>, Error> {
         let (at_same_address, mut others): (Vec<_>, Vec<_>) =
-            self.left_behind().await?.into_iter().partition(|(_, it)| self.has_address_of(it));
+            self.left_behind().await?.into_iter().partition(|(_, it)| self.source.wrote(it));
         if !at_same_address.is_empty() {
             return Ok(newest(at_same_address));
         }
-        if let Some(place) = self.inherits {
+        if let Some(place) = self.source.inherits {
             let missing = Error::NoHeritage { place: place.to_string() };
             return Ok(Some((place.clone(), place.read().await?.ok_or(missing)?)));
         }
-        let is_anothers =
-            |it: &Checkpoint| self.in_use.values().any(|own| it.source.as_ref() == Some(own));
-        others.retain(|(_, it)| !is_anothers(it));
-        if others.is_empty() { Ok(None) } else { self.of_same_server(others).await }
+        others.retain(|(_, it)| !self.all.iter().any(|source| source.wrote(it)));
+        if others.is_empty() { Ok(None) } else { self.find_by_identity(others).await }
     }
 
     /// For a source that has gone back to an earlier name, whose checkpoint is `own`: how far it has
@@ -48,7 +56,7 @@ impl Heir<'_> {
         let mut left = self.left_behind().await?;
         left.retain(|(_, it)| {
             let (old, new) = (&own.bookmark.position, &it.bookmark.position);
-            self.has_address_of(it)
+            self.source.wrote(it)
                 && descends_from(it, own)
                 && old != new
                 && old.is_at_or_before(new)
@@ -56,33 +64,40 @@ impl Heir<'_> {
         Ok(newest(left))
     }
 
-    fn has_address_of(&self, checkpoint: &Checkpoint) -> bool {
-        checkpoint.source == Some(self.source.to_string())
-    }
-
     /// The address has changed, or is not in a checkpoint of version 1. So the server is asked who it is.
-    async fn of_same_server(&self, mut left: Vec<Found>) -> Result<Option<Found>, Error> {
-        let (server, gtids) = self.identify().await.map_err(Error::Source)?;
-        let mut current = Vec::new();
-        for name in self.in_use.keys() {
+    async fn find_by_identity(&self, left: Vec<Found>) -> Result<Option<Found>, Error> {
+        let identity = Identity::ask(self.source.endpoint).await.map_err(Error::Source)?;
+        let (mut current, mut rivals) = (Vec::new(), Vec::new());
+        for source in self.all.iter().filter(|it| it.name != self.source.name) {
             // Its own source reports a checkpoint that cannot be read.
-            current.extend(self.place_of(*name).read().await.ok().flatten());
-        }
-        left.retain(|(_, old)| {
-            let position = &old.bookmark.position;
-            let mut heirs = current.iter().filter(|new| descends_from(new, old));
-            if position.server == server.id {
-                return heirs.all(|heir| heir.bookmark.position.server != server.id);
+            match self.place_of(source.name).read().await.ok().flatten() {
+                Some(checkpoint) => current.push(checkpoint),
+                None => rivals.push(source),
             }
-            // A promoted replica has all of it. So has a shard that was split off later, but by then
-            // the checkpoint has an heir.
-            let has_all = gtids
-                .as_ref()
-                .zip(position.gtids.as_ref())
-                .is_some_and(|(own, read)| own.is_related_to(read) && own.contains(read));
-            has_all && heirs.next().is_none()
+        }
+        let (own, mut doubtful): (Vec<_>, Vec<_>) =
+            left.into_iter().partition(|(_, old)| identity.goes_on_from(old, &current));
+        if !own.is_empty() || self.source.is_new {
+            return Ok(newest(own));
+        }
+
+        // A promoted replica at a new address looks just like a new shard.
+        doubtful.retain(|(_, old)| {
+            !identity.is_stranger_to(old) && !current.iter().any(|new| descends_from(new, old))
         });
-        Ok(newest(left))
+        for rival in rivals {
+            if doubtful.is_empty() {
+                break;
+            }
+            if let Some(place) = rival.inherits {
+                let inherited = place.read().await.ok().flatten();
+                doubtful.retain(|(_, old)| !inherited.iter().any(|new| descends_from(new, old)));
+            } else if let Ok(identity) = Identity::ask(rival.endpoint).await {
+                doubtful.retain(|(_, old)| !identity.goes_on_from(old, &current));
+            }
+        }
+        newest(doubtful)
+            .map_or(Ok(None), |(place, _)| Err(Error::Unclaimed { place: place.to_string() }))
     }
 
     /// The checkpoints under names that the file does not have.
@@ -120,7 +135,7 @@ impl Heir<'_> {
     /// Those of the stored `names`, and that of `[source]`, which the file does not have.
     fn unused<'n>(&'n self, names: &'n BTreeSet<String>) -> impl Iterator<Item = Option<&'n str>> {
         let all = names.iter().map(|name| Some(name.as_str())).chain([None]);
-        all.filter(|name| !self.in_use.contains_key(name))
+        all.filter(|name| self.all.iter().all(|source| source.name != *name))
     }
 
     fn names_of_files(&self) -> Result<BTreeSet<String>, Error> {
@@ -141,15 +156,52 @@ impl Heir<'_> {
         let StateSettings { file, table } = self.state.of_source(name);
         table.map_or(Place::File(file), |table| Place::Row(table.into()))
     }
+}
 
-    /// MariaDB's GTIDs are left out, since servers that have nothing in common share a domain.
-    async fn identify(&self) -> Result<(Server, Option<GtidSet>), client::Error> {
-        let mut connection = Connection::open(self.source).await?;
+impl Claimant<'_> {
+    /// Whether the checkpoint was saved for a source at this address.
+    fn wrote(&self, checkpoint: &Checkpoint) -> bool {
+        checkpoint.source.as_ref().is_some_and(|address| *address == self.endpoint.to_string())
+    }
+}
+
+/// Who a server says that it is.
+struct Identity {
+    server: Server,
+    /// MariaDB's are left out, since servers that have nothing in common share a domain.
+    gtids: Option<GtidSet>,
+}
+
+impl Identity {
+    async fn ask(endpoint: &Endpoint) -> Result<Self, client::Error> {
+        let mut connection = Connection::open(endpoint).await?;
         let server = Server::describe(&mut connection).await?;
         let (_, gtids) = server.log_end_with_gtids(&mut connection).await?;
         connection.close().await;
-        let gtids = gtids.filter(|_| !server.is_mariadb());
-        Ok((server, gtids))
+        Ok(Self { gtids: gtids.filter(|_| !server.is_mariadb()), server })
+    }
+
+    /// Whether `old` is known to be this server's, given the checkpoints that other sources have.
+    fn goes_on_from(&self, old: &Checkpoint, current: &[Checkpoint]) -> bool {
+        let mut heirs = current.iter().filter(|new| descends_from(new, old));
+        if old.bookmark.position.server == self.server.id {
+            return heirs.all(|heir| heir.bookmark.position.server != self.server.id);
+        }
+        // A promoted replica has all of it. So has a shard that was split off later, but by then the
+        // checkpoint has an heir.
+        self.gtids_beside(old)
+            .is_some_and(|(own, read)| own.is_related_to(read) && own.contains(read))
+            && heirs.next().is_none()
+    }
+
+    /// Whether this server is known never to have been a replica of the one that `old` is for.
+    fn is_stranger_to(&self, old: &Checkpoint) -> bool {
+        self.gtids_beside(old)
+            .is_some_and(|(own, read)| *read != GtidSet::default() && !own.is_related_to(read))
+    }
+
+    fn gtids_beside<'a>(&'a self, old: &'a Checkpoint) -> Option<(&'a GtidSet, &'a GtidSet)> {
+        Some((self.gtids.as_ref()?, old.bookmark.position.gtids.as_ref()?))
     }
 }
 

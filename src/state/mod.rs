@@ -14,7 +14,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use self::file::{StateFile, try_writing};
-pub use self::heritage::Heir;
+pub use self::heritage::{Claimant, Heir};
 pub use self::links::Links;
 pub use self::settings::{Place, StateSettings, StateTable, with_source};
 pub use self::sidecar::Sidecar;
@@ -43,6 +43,10 @@ pub enum Error {
     Ahead { path: PathBuf },
     #[error("there is no checkpoint to inherit in {place}")]
     NoHeritage { place: String },
+    #[error(
+        "no source goes on from the checkpoint in {place}, and this one may have taken that one's place"
+    )]
+    Unclaimed { place: String },
     #[error(
         "the checkpoint file {path} has no source's name, so it cannot be moved into the state table"
     )]
@@ -81,6 +85,9 @@ impl Error {
             }
             Self::NoHeritage { .. } => {
                 "correct `inherits`; or remove it, and run `binsweep replay` back to when the other deployment stopped"
+            }
+            Self::Unclaimed { .. } => {
+                "if it has, as after a failover, name that checkpoint in its `inherits`; if it is another database, give it `new = true`"
             }
             Self::Stray { .. } => {
                 "give it the name of its source's file, such as binsweep.state@eu; or remove it, if that source has a newer one"

@@ -140,6 +140,7 @@ fn a_mistake_about_sources_names_its_setting_its_place_and_its_fix() {
         ),
         (eu("inherits = { name = 'old' }"), ":8: sources.eu.inherits.table:", "`state.table`"),
         (eu("inherits = { name = 'a', file = 'b' }"), ":8: sources.eu.inherits.name:", "alone"),
+        (eu("new = true\ninherits = { file = 'b' }"), ":8: sources.eu.new:", "or `inherits`"),
     ];
     for (text, place, fix) in mistakes {
         let error = parse_file(&text, &[]).unwrap_err();

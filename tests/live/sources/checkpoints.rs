@@ -5,8 +5,9 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{Shards, section, wait_for_problem};
-use crate::rig::{self, USERS};
-use crate::support::mysql::{Mysql, gtid_options};
+use crate::rig::{self, USERS, set, unknown_reasons};
+use crate::support::daemon::Daemon;
+use crate::support::mysql::{Mysql, gtid_options, is_mariadb, no_gtid_options};
 use crate::support::proxy::Proxy;
 use crate::support::redis::Redis;
 use crate::support::wait_until;
@@ -107,6 +108,52 @@ fn a_shard_that_was_split_off_does_not_take_its_parents_checkpoint() {
     daemon.set("group", "b").start().stop().set("group", "a").start();
     shards.wait_until_deleted(1);
     assert!(shards.redis.has("user:3"));
+}
+
+#[test]
+fn a_promoted_replica_with_a_new_name_and_address_is_not_taken_for_a_new_shard() {
+    for options in [no_gtid_options(), gtid_options()] {
+        // `us` is the replica, and lacks the primary's last change.
+        let (eu, us) = Mysql::start_pair(&options);
+        eu.run(rig::SHOP);
+        us.catch_up_with(&eu);
+        us.replication("STOP REPLICA; RESET REPLICA ALL");
+        let shards = Shards { eu, us, redis: Redis::start() };
+        let mut daemon = Daemon::new(&shards.file(&section("old", &shards.eu), USERS));
+        daemon.start();
+        shards.change(1);
+        shards.expect_only(&daemon, &[]);
+        daemon.stop().write("binsweep.toml", shards.file(&section("next", &shards.us), USERS));
+        shards.redis.fill(["user:1", "user:2"]);
+        shards.us.run("UPDATE shop.users SET name = 'late' WHERE id = 2");
+
+        daemon.cli(&["check"]).expect(1, &["binsweep.state@old", "`inherits`", "`new = true`"]);
+        daemon.spawn(&["run"]);
+        wait_for_problem(&daemon, "source_down", &["next"], "may have taken that one's place");
+        daemon.stop().set("sources.next.inherits.file", "binsweep.state@old").start();
+        wait_until("both stale keys are gone", || shards.redis.keys().is_empty());
+        assert_ne!(unknown_reasons(&daemon), set([""; 0]));
+    }
+}
+
+#[test]
+fn a_shard_that_is_added_after_another_has_gone_purges_nothing() {
+    for (options, tells) in [(no_gtid_options(), false), (gtid_options(), !is_mariadb())] {
+        let [eu, us] = Mysql::start_several(&options);
+        let shards = Shards::on(eu, us);
+        let mut daemon = Daemon::new(&shards.file(&section("eu", &shards.eu), USERS));
+        daemon.start().stop();
+        daemon.write("binsweep.toml", shards.file(&section("us", &shards.us), USERS));
+        shards.redis.fill(["user:13"]);
+        if !tells {
+            daemon.cli(&["check"]).expect(1, &["`new = true`"]);
+            daemon.set("sources.us.new", true);
+        }
+        daemon.cli(&["check"]).expect(0, &["there is none yet"]);
+        daemon.start();
+        shards.change(11);
+        shards.expect_only(&daemon, &["user:13"]);
+    }
 }
 
 #[test]

@@ -94,6 +94,7 @@ fn section(name: &str, primary: &Mysql) -> String {
 /// Waits for a problem of this kind that names just these sources.
 #[track_caller]
 fn wait_for_problem(daemon: &Daemon, kind: &str, sources: &[&str], phrase: &str) {
+    wait_until("the daemon listens", || daemon.get("/status").is_some());
     wait_until(&format!("{sources:?} have {kind}: {phrase}"), || {
         daemon.status()["problems"].as_array().unwrap().iter().any(|it| {
             it["kind"] == kind
