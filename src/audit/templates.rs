@@ -28,6 +28,8 @@ pub struct Template {
     /// There are several where tables with the same columns all make the same keys.
     /// Each has its source's place.
     pub forms: Vec<(usize, TableName, Arc<Form>)>,
+    /// The places of those sources.
+    sources: BTreeSet<usize>,
     /// For the key and for the field.
     matchers: OnceLock<[Option<Matcher>; 2]>,
 }
@@ -57,9 +59,17 @@ impl Templates {
             .filter_map(|&length| self.by_start.get(&key[..length]));
         starts.flatten().copied().filter(|&index| self.all[index].fits(key)).collect()
     }
+
+    /// Whether a source that the template lacks makes the key too: by another rule, or from a table
+    /// with other columns, as while a migration goes from shard to shard.
+    pub fn is_made_elsewhere(&self, index: usize, key: &[u8]) -> bool {
+        let own = &self.all[index].sources;
+        own.len() < self.contexts.len()
+            && self.fitting(key).into_iter().any(|other| !self.all[other].sources.is_subset(own))
+    }
 }
 
-/// By rule, text, pattern, and the hash of the table's columns.
+/// By rule, text, pattern, and the hash of how the rows are read.
 type Groups = BTreeMap<(Arc<str>, String, Pattern, u64), Template>;
 
 /// Adds the forms that `rules` take on one source's tables.
@@ -80,14 +90,18 @@ async fn gather(
             let forms = Form::all(rule, name, &context, |used| kinds.get(used).cloned());
             for form in forms.into_iter().flatten().filter(|it| it.action.has_key()) {
                 let columns = Vec::from_iter(known.columns(rule).map(|it| &it.name));
-                let id =
-                    (rule.name.clone(), form.template.clone(), form.pattern.clone(), hash(columns));
-                let new = || Template {
+                // Two sources may each have a rule of this name.
+                let lookup = rule.lookup.as_ref().map(|_| &rule.saved);
+                let reading = hash((columns, &rule.used, &rule.watched, &rule.ignored, lookup));
+                let id = (rule.name.clone(), form.template.clone(), form.pattern.clone(), reading);
+                let template = groups.entry(id).or_insert_with(|| Template {
                     rule: rule.clone(),
                     forms: Vec::new(),
+                    sources: BTreeSet::new(),
                     matchers: OnceLock::new(),
-                };
-                groups.entry(id).or_insert_with(new).forms.push((place, name.clone(), form.into()));
+                });
+                template.forms.push((place, name.clone(), form.into()));
+                template.sources.insert(place);
             }
         }
     }

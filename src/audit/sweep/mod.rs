@@ -229,6 +229,13 @@ impl Auditor {
         Ok(self.families.entry(index).or_insert(family).clone())
     }
 
+    /// For `Way::FromKey`. `None` if the name tells nothing.
+    fn lead(&self, index: usize, family: &Family, name: &Name) -> Option<Lead> {
+        let lead = family.lead(name)?;
+        let is_whole = lead.is_whole && !self.templates.is_made_elsewhere(index, &name.key);
+        Some(Lead { is_whole, ..lead })
+    }
+
     /// Learns anew from these leads, and from earlier ones if they are too few.
     async fn convene(
         &mut self,
@@ -300,8 +307,8 @@ impl Auditor {
                 awaits.extend(names);
                 continue;
             }
-            let (names, leads): (Vec<_>, Vec<_>) =
-                names.into_iter().filter_map(|name| Some((name, family.lead(name)?))).unzip();
+            let with_lead = |name| Some((name, self.lead(index, &family, name)?));
+            let (names, leads): (Vec<_>, Vec<_>) = names.into_iter().filter_map(with_lead).unzip();
             let (court, mut own) = (self.convene(index, family, &leads).await?, Vec::new());
             let judgements = self.judge(&court, &leads).await?;
             for ((name, lead), (judgement, has_row)) in names.into_iter().zip(leads).zip(judgements)
@@ -378,7 +385,7 @@ impl Auditor {
                     && (it.members[0].form.action == Action::Field) == name.field.is_some()
             });
             if let Some((index, lead)) =
-                courts.find_map(|(index, family)| Some((index, family.lead(&name)?)))
+                courts.find_map(|(index, family)| Some((index, self.lead(index, family, &name)?)))
             {
                 by_template.entry(index).or_default().push(lead);
             }

@@ -73,13 +73,11 @@ impl Auditor {
                     left = if rows.len() < step { 0 } else { left.saturating_sub(step) };
                 }
             }
-            let court = self
-                .try_leads(
-                    index,
-                    &family,
-                    leads.into_values().map(|lead| Lead { is_whole, ..lead }).collect(),
-                )
-                .await?;
+            let is_own = |name: &Name| !self.templates.is_made_elsewhere(index, &name.key);
+            let finish = |lead: Lead| Lead { is_whole: is_whole && is_own(&lead.name), ..lead };
+            unmet.retain(is_own);
+            let leads = leads.into_values().map(finish).collect();
+            let court = self.try_leads(index, &family, leads).await?;
             let leads = self.leads_by_value(&court, &Vec::from_iter(&unmet)).await?;
             self.judge_leads(index, &court, leads).await?;
         }
