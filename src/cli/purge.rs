@@ -38,22 +38,47 @@ pub struct Purge {
     dry_run: bool,
 }
 
+/// What is to be purged for one source.
+struct Plan {
+    checkpoint: Option<Checkpoint>,
+    rules: Rules,
+    patterns: RulePatterns,
+}
+
+impl Plan {
+    /// Which keys it takes, and from which caches.
+    fn reach(&self) -> impl Ord + use<> {
+        let caches = self.rules.iter().map(|rule| (rule.name.clone(), rule.caches.clone()));
+        (self.patterns.clone(), BTreeSet::from_iter(caches))
+    }
+}
+
+async fn plan(config: &Config, rules: &Rules) -> Result<Plan, Failure> {
+    // Read first: the scan answers only for what the daemon had noticed before it began.
+    let checkpoint = state::read(&config.state).await?;
+    let rules = with_stand_ins(config, rules.clone(), checkpoint.as_ref());
+    let patterns = patterns_of(config, &rules, checkpoint.as_ref()).await?;
+    Ok(Plan { checkpoint, rules, patterns })
+}
+
 impl Purge {
     pub(super) async fn execute(self, file: &File, json: bool) -> Result<(), Failure> {
-        let (mut sources, bars) = (file.rules_named(&self.rules)?, MultiProgress::new());
+        let (sources, bars) = (file.rules_named(&self.rules)?, MultiProgress::new());
+        let plans = sources.iter().map(async |(config, rules)| (config, plan(config, rules).await));
+        let mut plans = join_all(plans).await;
         if self.dry_run {
-            // A purge takes every source's keys, so the same rules would count the same keys again.
+            // A purge takes every source's keys, so the same patterns would count the same keys again.
             let mut seen = BTreeSet::new();
-            sources.retain(|(_, rules)| {
-                seen.insert(Vec::from_iter(rules.iter().map(|it| it.name.clone())))
-            });
+            plans.retain(|(_, plan)| plan.as_ref().map_or(true, |it| seen.insert(it.reach())));
         }
-        let purges = sources.iter().zip(file.commons()).map(async |((config, rules), commons)| {
-            let (mut account, mut cleared) = (Account::default(), Vec::new());
-            let purge = self.purge((config, &commons), rules, &bars, (&mut account, &mut cleared));
-            account.failure = purge.await.err();
-            ((&**config, account), cleared)
-        });
+        let purges =
+            plans.into_iter().zip(file.commons()).map(async |((config, plan), commons)| {
+                let (mut account, mut cleared) = (Account::default(), Vec::new());
+                let outputs = (&mut account, &mut cleared);
+                let purge = async { self.purge((config, &commons), plan?, &bars, outputs).await };
+                account.failure = purge.await.err();
+                ((&**config, account), cleared)
+            });
         let (accounts, cleared): (Vec<_>, Vec<_>) = join_all(purges).await.into_iter().unzip();
         for subject in BTreeSet::from_iter(cleared.concat()) {
             dismiss::wait_until_gone(file, "problems", Kind::RuleMayBeStale, &subject).await;
@@ -65,14 +90,10 @@ impl Purge {
     async fn purge(
         &self,
         (config, commons): (&Arc<Config>, &Commons),
-        rules: &Rules,
+        Plan { checkpoint, rules, patterns }: Plan,
         bars: &MultiProgress,
         (account, cleared): (&mut Account, &mut Vec<String>),
     ) -> Result<(), Failure> {
-        // Read first: the scan answers only for what the daemon had noticed before it began.
-        let checkpoint = state::read(&config.state).await?;
-        let rules = with_stand_ins(config, rules.clone(), checkpoint.as_ref());
-        let patterns = patterns_of(config, &rules, checkpoint.as_ref()).await?;
         let (rules, skipped): (Vec<_>, Vec<_>) =
             rules.iter().cloned().partition(|it| patterns.contains_key(&it.name));
         let cannot_purge = skipped.first().map(|rule| {

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::cache::words;
 use crate::check;
-use crate::cli::{Failure, report};
+use crate::cli::Failure;
+use crate::cli::file::Account;
 use crate::config::{Config, rule_targets};
 use crate::model::column::Kind;
 use crate::model::lookup::ImageShape;
@@ -23,6 +24,13 @@ use crate::source::finder::Finder;
 
 /// A column in lower case, and its value unless that is NULL.
 pub type Assignment = (String, Option<String>);
+
+/// A change as the command line gives it.
+pub struct Request {
+    table: String,
+    row: TypedRow,
+    old: Option<TypedRow>,
+}
 
 /// A change as one table's rules see it.
 struct Change {
@@ -43,18 +51,28 @@ pub fn assignment(text: &str) -> Result<Assignment, &'static str> {
     Ok((column.to_lowercase(), value.map(Into::into)))
 }
 
+impl Request {
+    pub fn new(table: String, row: Vec<Assignment>, old: Vec<Assignment>) -> Result<Self, Failure> {
+        let old = (!old.is_empty()).then(|| typed_row(old)).transpose()?;
+        Ok(Self { table, row: typed_row(row)?, old })
+    }
+
+    pub fn names_no_table(&self) -> Failure {
+        let table = &self.table;
+        Failure::Usage(format!("{table:?} does not name one table\n  fix: write schema.table"))
+    }
+}
+
+/// `None` if this source has no such table. It has `Failure::Reported` if no rule covers the change.
 pub async fn explain(
     config: &Config,
     mut survey: Option<&mut Survey>,
-    table: &str,
-    row: Vec<Assignment>,
-    old: Vec<Assignment>,
-    json: bool,
-) -> Result<(), Failure> {
+    request: &Request,
+) -> Result<Option<Account>, Failure> {
     let ignores_case = survey.as_ref().is_some_and(|survey| survey.ignores_case());
-    let table = resolve(config, survey.as_deref(), table)?.folded(ignores_case);
-    let old = (!old.is_empty()).then(|| typed_row(old)).transpose()?;
-    let change = Change { table: table.clone(), row: typed_row(row)?, old, cascade: None };
+    let Some(table) = resolve(config, survey.as_deref(), request)? else { return Ok(None) };
+    let (table, row, old) = (table.folded(ignores_case), request.row.clone(), request.old.clone());
+    let change = Change { table: table.clone(), row, old, cascade: None };
     if let Some(survey) = &survey {
         require_columns(survey, &change)?;
     }
@@ -76,29 +94,30 @@ pub async fn explain(
     }
 
     let is_covered = !answers.is_empty() || !cascades.is_empty();
-    let (lines, rules): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
-    if json {
-        report(format_args!("{:#}", json!({ "table": table.to_string(), "rules": rules })))?;
-    } else if lines.is_empty() {
-        report(format_args!("no rule covers this change to {table}, so it causes nothing"))?;
-    } else {
-        report(lines.join("\n"))?;
+    let (texts, rules): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
+    let mut lines = Vec::from_iter(texts.iter().flat_map(|text| text.lines()).map(String::from));
+    if lines.is_empty() {
+        lines.push(format!("no rule covers this change to {table}, so it causes nothing"));
     }
-    if is_covered { Ok(()) } else { Err(Failure::Reported) }
+    let json = json!({ "table": table.to_string(), "rules": rules });
+    Ok(Some(Account { lines, json, failure: (!is_covered).then_some(Failure::Reported) }))
 }
 
 /// A name without a schema will do, if only one of the rules' tables has it.
-fn resolve(config: &Config, survey: Option<&Survey>, text: &str) -> Result<TableName, Failure> {
+fn resolve(
+    config: &Config,
+    survey: Option<&Survey>,
+    request: &Request,
+) -> Result<Option<TableName>, Failure> {
+    let text = &*request.table;
     if let Some(name) = TablePattern::parse(text).ok().and_then(|pattern| pattern.exact()) {
-        return Ok(name);
+        return Ok(Some(name));
     }
     let named = config.rules.for_caches().flat_map(|rule| &rule.tables);
     let surveyed = survey.iter().flat_map(|survey| survey.tables.keys().cloned());
     let known = named.filter_map(TablePattern::exact).chain(surveyed);
     let mut fitting: BTreeSet<_> = known.filter(|name| name.table == text).collect();
-    fitting.pop_first().filter(|_| fitting.is_empty()).ok_or_else(|| {
-        Failure::Usage(format!("{text:?} does not name one table\n  fix: write schema.table"))
-    })
+    if fitting.len() > 1 { Err(request.names_no_table()) } else { Ok(fitting.pop_first()) }
 }
 
 fn typed_row(assignments: Vec<Assignment>) -> Result<TypedRow, Failure> {

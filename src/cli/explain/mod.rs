@@ -5,13 +5,14 @@ mod conclusion;
 mod key;
 
 use std::ffi::OsString;
-use std::sync::Arc;
 
+use futures_util::future::join_all;
+
+use super::file::report_all;
 use super::{Failure, File, remote};
 use crate::config::Config;
 use crate::model::context::Context;
 use crate::model::dialect::Dialect;
-use crate::rules::TablePattern;
 use crate::source::binlog::Survey;
 
 const EXAMPLES: &str = "Example:
@@ -53,18 +54,20 @@ impl Explain {
             return key::explain(load, key.as_encoded_bytes(), self.address, json).await;
         }
         let (File { sources, .. }, table) = (load()?, self.table.unwrap_or_default());
-        let name = TablePattern::parse(&table).ok().and_then(|pattern| pattern.exact());
-        let has_table = |config: &&Arc<Config>| {
-            name.as_ref().is_some_and(|name| config.rules.of_table(name, true).next().is_some())
-        };
-        let config = sources.iter().find(has_table).unwrap_or(&sources[0]);
-        let mut survey = survey(config).await;
-        let result =
-            change::explain(config, survey.as_mut(), &table, self.row, self.old, json).await;
-        if let Some(survey) = &mut survey {
-            survey.catalogue.hang_up().await;
-        }
-        result
+        let change = change::Request::new(table, self.row, self.old)?;
+        let answers = sources.iter().map(async |config| {
+            let mut survey = survey(config).await;
+            let answer = change::explain(config, survey.as_mut(), &change).await;
+            if let Some(survey) = &mut survey {
+                survey.catalogue.hang_up().await;
+            }
+            Some((&**config, answer.unwrap_or_else(|failure| Some(failure.into()))?))
+        });
+        let (covered, uncovered): (Vec<_>, Vec<_>) =
+            (join_all(answers).await.into_iter().flatten())
+                .partition(|(_, account)| !matches!(account.failure, Some(Failure::Reported)));
+        let accounts = if covered.is_empty() { uncovered } else { covered };
+        if accounts.is_empty() { Err(change.names_no_table()) } else { report_all(accounts, json) }
     }
 }
 

@@ -33,7 +33,29 @@ fn check_and_grants_name_the_sources_that_each_line_is_about() {
     let has_tax =
         ["eu", "us"].map(|it| grants["sources"][it]["statements"].to_string().contains("`tax`"));
     assert_eq!(has_tax, [false, true]);
-    daemon.cli(&["explain", "tax.rates", "id=7"]).expect(0, &["rate:7"]);
+}
+
+#[test]
+fn explain_and_a_dry_run_of_a_purge_answer_for_each_source() {
+    let shards = Shards::start();
+    shards.us.run("CREATE DATABASE abroad; RENAME TABLE shop.users TO abroad.users");
+    shards.us.run("CREATE TABLE abroad.rates (id INT PRIMARY KEY)");
+    let (eu, us) = (shards.eu.url(), shards.us.url());
+    let sources = format!("[sources.eu]\nurl = '{eu}/shop'\n[sources.us]\nurl = '{us}/abroad'\n");
+    let rules = "[[rule]]\ntable = 'users'\nkeys = ['{@schema}:user:{id}']\n\
+                 [[rule]]\nsources = 'us'\ntable = 'rates'\nkeys = ['rate:{id}']";
+    let daemon = Daemon::new(&shards.file(&sources, rules));
+    daemon.cli(&["explain", "users", "id=7"]).expect(0, &["shop:user:7", "abroad:user:7"]);
+    for table in ["rates", "abroad.rates"] {
+        let answer = daemon.cli(&["explain", table, "id=7"]);
+        assert!(!answer.expect(0, &["[us] rule rates", "rate:7"]).stdout.contains("[eu]"));
+    }
+    daemon.cli(&["explain", "shop.carts", "id=7"]).expect(1, &["no rule covers"]);
+    daemon.cli(&["explain", "carts", "id=7"]).expect(2, &["does not name one table"]);
+
+    shards.redis.fill(["shop:user:1", "abroad:user:11", "abroad:user:12"]);
+    let counts = ["[eu] main: would remove 1 keys", "[us] main: would remove 2 keys"];
+    daemon.cli(&["purge", "users", "--dry-run"]).expect(0, &counts);
 }
 
 #[test]
@@ -43,7 +65,8 @@ fn a_purge_takes_every_sources_keys_and_a_replay_only_those_that_changed() {
     let mut daemon = Daemon::new(&shards.file(&shards.both(), &format!("{USERS}{alert}")));
     let cached = ["user:1", "user:11", "user:99", "other"];
     shards.redis.fill(cached);
-    daemon.cli(&["purge", "users", "--dry-run"]).expect(0, &["would remove 3 keys"]);
+    let preview = daemon.cli(&["purge", "users", "--dry-run"]);
+    assert_eq!(preview.expect(0, &[]).stdout.matches("would remove 3 keys").count(), 1);
 
     daemon.start();
     // The replay must not reach back to when the tables were made.
