@@ -15,7 +15,9 @@ use crate::model::pattern::Pattern;
 
 /// They fill the checkpoint, so they are not kept for ever. A cache that goes back further is purged.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
-const MAX_REPLAYS: usize = 8;
+const MAX_REPLAYS: usize = 32;
+/// The newest stay apart, since a failover or a restart takes a cache back to between two of those.
+const EXACT_REPLAYS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Repeats {
@@ -49,11 +51,11 @@ impl Repeats {
         self.replays.retain(|older| older.work.earlier(&from) != from);
         let repeat = self.next(from, now);
         self.replays.push(repeat);
-        // The two that are closest in time become one, which lengthens the fewest later replays.
+        // Of the others, the two closest in time become one, which lengthens the fewest later replays.
         // A leader whose clock is behind notes a later one as earlier, which must not count as no gap.
         let gap = |&later: &usize| self.replays[later].at.0.abs_diff(self.replays[later - 1].at.0);
         if self.replays.len() > MAX_REPLAYS
-            && let Some(later) = (1..self.replays.len()).min_by_key(gap)
+            && let Some(later) = (1..self.replays.len() - EXACT_REPLAYS).min_by_key(gap)
         {
             let older = self.replays.remove(later - 1);
             self.replays[later - 1].work.lower_to(&older.work);
@@ -120,21 +122,27 @@ mod tests {
     }
 
     #[test]
-    fn a_clock_that_is_behind_does_not_join_a_new_replay_to_an_old_one() {
-        let mut repeats = Repeats::default();
-        for time in (1..=MAX_REPLAYS as u64).map(|number| 5000 + 100 * number) {
-            repeats.add_replay(Frontier::Since(Time(time)), Time(time));
+    fn takeovers_soon_after_a_long_replay_do_not_bring_that_back_whatever_their_clocks_say() {
+        for clock in [90_001, 90_000 - 7200] {
+            let mut repeats = Repeats::default();
+            for time in (1..=MAX_REPLAYS as u64).map(|number| 1000 * number) {
+                repeats.add_replay(Frontier::Since(Time(time)), Time(time));
+            }
+            repeats.add_replay(Frontier::Since(Time(50_000)), Time(90_000));
+            let recovered = finished(90_000, repeats.generation);
+            for takeover in 0..EXACT_REPLAYS as u64 {
+                repeats
+                    .add_replay(Frontier::Since(Time(90_001 + takeover)), Time(clock + takeover));
+                assert_eq!(repeats.lowered(&recovered), recovered);
+            }
         }
-        let before = finished(9000, repeats.generation);
-        repeats.add_replay(Frontier::Since(Time(9000)), Time(9000 - 7200));
-        assert_eq!(repeats.lowered(&before), before);
     }
 
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn few_replays_are_kept_and_they_cover_all(starts in prop::collection::vec(1..50_u64, 0..40)) {
+        fn few_replays_are_kept_and_they_cover_all(starts in prop::collection::vec(1..50_u64, 0..100)) {
             let mut repeats = Repeats::default();
             for (&start, now) in starts.iter().zip(0..) {
                 repeats.add_replay(Frontier::Since(Time(start + 30 * now)), Time(now * start));
