@@ -11,7 +11,7 @@ use crate::base::mistake::Mistake;
 use crate::model::table_name::TableName;
 use crate::net::endpoint::Endpoint;
 use crate::rules::TablePattern;
-use crate::state::{Links, Place, StateSettings, StateTable};
+use crate::state::{Links, Place, StateSettings, StateTable, with_source};
 
 const MAX_NAME_LENGTH: usize = 100;
 const DEFAULT_LEASE: Duration = Duration::from_secs(3);
@@ -105,9 +105,12 @@ pub fn inherited(
     let table = table.as_deref().map(table_name).transpose()?.or(own_table).ok_or_else(|| {
         Mistake::new("table", "it is missing", "give the other deployment's `state.table`")
     })?;
+    let is_own_row = |own: &&StateTable| {
+        own.table == table && name.starts_with(&with_source(&own.name, Some("")))
+    };
     let endpoint = match url {
         Some(url) => access::endpoint("url", url, MYSQL)?.with_login_of(source),
-        None => source.clone(),
+        None => own.table.as_ref().filter(is_own_row).map_or(source, |it| &it.endpoint).clone(),
     };
     // It is only read, so nobody leads by it.
     let (term, advertise) = (DEFAULT_LEASE, String::new());

@@ -67,12 +67,14 @@ impl Heir<'_> {
     /// The address has changed, or is not in a checkpoint of version 1. So the server is asked who it is.
     async fn find_by_identity(&self, left: Vec<Found>) -> Result<Option<Found>, Error> {
         let identity = Identity::ask(self.source.endpoint).await.map_err(Error::Source)?;
+        let others = || self.all.iter().filter(|it| it.name != self.source.name);
         let (mut current, mut rivals) = (Vec::new(), Vec::new());
-        for source in self.all.iter().filter(|it| it.name != self.source.name) {
+        for source in others() {
             // Its own source reports a checkpoint that cannot be read.
             match self.place_of(source.name).read().await.ok().flatten() {
                 Some(checkpoint) => current.push(checkpoint),
-                None => rivals.push(source),
+                None if source.inherits.is_none() => rivals.push(source),
+                None => {}
             }
         }
         let (own, mut doubtful): (Vec<_>, Vec<_>) =
@@ -85,14 +87,17 @@ impl Heir<'_> {
         doubtful.retain(|(_, old)| {
             !identity.is_stranger_to(old) && !current.iter().any(|new| descends_from(new, old))
         });
-        for rival in rivals {
-            if doubtful.is_empty() {
-                break;
+        for place in others().filter_map(|it| it.inherits) {
+            if !doubtful.is_empty()
+                && let Ok(Some(inherited)) = place.read().await
+            {
+                doubtful.retain(|(_, old)| inherited != *old && !descends_from(&inherited, old));
             }
-            if let Some(place) = rival.inherits {
-                let inherited = place.read().await.ok().flatten();
-                doubtful.retain(|(_, old)| !inherited.iter().any(|new| descends_from(new, old)));
-            } else if let Ok(identity) = Identity::ask(rival.endpoint).await {
+        }
+        for rival in rivals {
+            if !doubtful.is_empty()
+                && let Ok(identity) = Identity::ask(rival.endpoint).await
+            {
                 doubtful.retain(|(_, old)| !identity.goes_on_from(old, &current));
             }
         }
@@ -184,7 +189,7 @@ impl Identity {
     /// Whether `old` is known to be this server's, given the checkpoints that other sources have.
     fn goes_on_from(&self, old: &Checkpoint, current: &[Checkpoint]) -> bool {
         let mut heirs = current.iter().filter(|new| descends_from(new, old));
-        if old.bookmark.position.server == self.server.id {
+        if is_of_server(old, &self.server.id) {
             return heirs.all(|heir| heir.bookmark.position.server != self.server.id);
         }
         // A promoted replica has all of it. So has a shard that was split off later, but by then the
@@ -213,8 +218,13 @@ fn newest(found: Vec<Found>) -> Option<Found> {
 fn descends_from(new: &Checkpoint, old: &Checkpoint) -> bool {
     match old.deployment {
         Some(number) => new.deployment == Some(number),
-        None => new.bookmark.position.server == old.bookmark.position.server,
+        None => is_of_server(old, &new.bookmark.position.server),
     }
+}
+
+/// Only MySQL's UUID tells. MariaDB has a number in its place, which unrelated shards often share.
+fn is_of_server(checkpoint: &Checkpoint, id: &str) -> bool {
+    *checkpoint.bookmark.position.server == *id && id.parse::<u32>().is_err()
 }
 
 impl Place {

@@ -84,7 +84,7 @@ impl Error {
                  then run `binsweep replay` back to when it was written"
             }
             Self::NoHeritage { .. } => {
-                "correct `inherits`; or remove it, and run `binsweep replay` back to when the other deployment stopped"
+                "correct `inherits`, with a `url` if the row is on another server; or remove it, and run `binsweep replay` back to when the other deployment stopped"
             }
             Self::Unclaimed { .. } => {
                 "if it has, as after a failover, name that checkpoint in its `inherits`; if it is another database, give it `new = true`"

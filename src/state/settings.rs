@@ -41,7 +41,9 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File(path) => path.display().fmt(f),
-            Self::Row(row) => write!(f, "the row \"{}\" of {}", row.name, row.table),
+            Self::Row(row) => {
+                write!(f, "the row \"{}\" of {} on {}", row.name, row.table, row.endpoint)
+            }
         }
     }
 }

@@ -99,6 +99,8 @@ fn an_inherited_row_is_on_the_source_and_in_the_same_table_unless_it_says_otherw
     };
     assert_eq!(place("{ name = 'old' }"), "eu:3306 ops.state old");
     assert_eq!(place("{ name = 'old', table = 'a.b', url = 'mysql://c' }"), "c:3306 a.b old");
+    assert_eq!(place("{ name = 'shop' }"), "eu:3306 ops.state shop");
+    assert_eq!(place("{ name = 'shop@old' }"), "ops:3306 ops.state shop@old");
     assert_eq!(place("{ file = 'old.state' }"), "etc/old.state");
 }
 

@@ -12,6 +12,9 @@ use crate::support::proxy::Proxy;
 use crate::support::redis::Redis;
 use crate::support::wait_until;
 
+/// Shards that never replicate from each other need no ids of their own.
+const SHARED_ID: &str = "--server-id=1";
+
 #[test]
 fn a_source_keeps_its_place_when_it_is_named_renamed_and_unnamed() {
     let shards = Shards::start();
@@ -37,6 +40,8 @@ fn a_source_keeps_its_place_when_it_is_named_renamed_and_unnamed() {
     let [america, new] = [("america", &proxies[0]), ("new", &proxies[1])].map(|(name, proxy)| {
         format!("[sources.{name}]\nurl = 'mysql://root@{}'\n", proxy.port.address())
     });
+    // MariaDB cannot, so there the file does.
+    let america = america + if is_mariadb() { "inherits.file = 'binsweep.state@us'\n" } else { "" };
     let check = restart(&(section("eu", &shards.eu) + &america), &[2, 11]);
     assert!(check.contains("as binsweep.state@us has it"), "{check}");
 
@@ -139,7 +144,7 @@ fn a_promoted_replica_with_a_new_name_and_address_is_not_taken_for_a_new_shard()
 #[test]
 fn a_shard_that_is_added_after_another_has_gone_purges_nothing() {
     for (options, tells) in [(no_gtid_options(), false), (gtid_options(), !is_mariadb())] {
-        let [eu, us] = Mysql::start_several(&options);
+        let [eu, us] = Mysql::start_several(&[&options[..], &[SHARED_ID]].concat());
         let shards = Shards::on(eu, us);
         let mut daemon = Daemon::new(&shards.file(&section("eu", &shards.eu), USERS));
         daemon.start().stop();
@@ -178,7 +183,8 @@ fn files_get_into_the_table_though_an_instance_without_them_leads_first() {
 
 #[test]
 fn a_checkpoint_of_version_1_goes_to_the_named_source_of_its_server() {
-    let shards = Shards::start();
+    let [eu, us] = Mysql::start_several(&[SHARED_ID]);
+    let shards = Shards::on(eu, us);
     let mut daemon = rig::daemon(&shards.us.url(), &shards.redis, USERS);
     daemon.set("cache.main.stamp", false).start().stop();
     let read = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap()["checkpoint"].take();
@@ -201,6 +207,14 @@ fn a_checkpoint_of_version_1_goes_to_the_named_source_of_its_server() {
     shards.change(11);
     shards.redis.fill(["user:3"]);
     daemon.write("binsweep.toml", shards.file(&shards.both(), USERS));
+    if is_mariadb() {
+        // Once `eu` has a checkpoint, it must not pass for the heir of the one that `us` has left.
+        daemon.set("sources.eu.new", true).spawn(&["run"]);
+        wait_until("eu has saved its own", || daemon.path("binsweep.state@eu").exists());
+        daemon.stop().cli(&["check"]).expect(1, &["[us]: no source goes on from"]);
+        fs::remove_file(daemon.path("binsweep.state@eu")).unwrap();
+        daemon.set("sources.eu.new", false).set("sources.us.inherits.file", "binsweep.state");
+    }
     daemon.cli(&["check"]).expect(0, &["[eu]: there is none yet", "as binsweep.state has it"]);
     daemon.start();
     shards.wait_until_deleted(11);
