@@ -321,6 +321,6 @@ impl Leadership {
     }
 
     fn failure(&self, cause: client::Error) -> Error {
-        Error::Table { place: format!("{} on {}", self.place(), self.settings.endpoint), cause }
+        Error::Table { place: self.place(), cause }
     }
 }
