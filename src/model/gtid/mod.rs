@@ -2,7 +2,7 @@
 
 mod issuers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
@@ -121,6 +121,22 @@ impl GtidSet {
     pub fn is_related_to(&self, other: &Self) -> bool {
         self.ranges.iter().any(|(issuer, _)| !other.ranges.get(issuer).is_empty())
             || self.domains.keys().any(|domain| other.domains.contains_key(domain))
+    }
+
+    /// The servers whose transactions this has and `other` lacks: by UUID, or on MariaDB by `server_id`.
+    pub fn authors_beyond(&self, other: &Self) -> BTreeSet<String> {
+        let is_beyond = |gtids: &Self| !other.contains(gtids);
+        let mysql = self.ranges.iter().filter_map(|(issuer, ranges)| {
+            let (mut own, uuid) = (Self::default(), hex::encode(issuer.uuid));
+            ranges.iter().for_each(|range| own.insert_range(issuer, range.clone()));
+            is_beyond(&own)
+                .then(|| [0..8, 8..12, 12..16, 16..20, 20..32].map(|it| &uuid[it]).join("-"))
+        });
+        let mariadb = self.domains.iter().filter_map(|(&domain, &last)| {
+            let own = Self { domains: [(domain, last)].into(), ..Self::default() };
+            is_beyond(&own).then(|| last.0.to_string())
+        });
+        mysql.chain(mariadb).collect()
     }
 
     /// Only the last `count` transactions of each range. Group Replication gives each member a block
@@ -259,6 +275,14 @@ mod tests {
             set.insert(&Gtid::Mysql { issuer, number });
         }
         set
+    }
+
+    #[test]
+    fn an_author_is_named_as_its_server_names_itself_if_the_other_set_lacks_any_of_its_work() {
+        let authors = |all, read| Vec::from_iter(set(all).authors_beyond(&set(read))).join(" ");
+        assert_eq!(authors("U:1-5:tag:1", "U:1-5"), UUID);
+        assert_eq!(authors("U:1-5", "U:1-9"), "");
+        assert_eq!(authors("0-7-20,1-8-3,2-9-1", "0-6-19,1-6-4"), "7 9");
     }
 
     #[test]

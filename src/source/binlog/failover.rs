@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use crate::base::time::Time;
 use crate::model::gtid::GtidSet;
-use crate::model::position::Position;
+use crate::model::position::{FilePosition, Position};
 use crate::model::work::HEARTBEAT;
 use crate::net::endpoint::Endpoint;
 use crate::source::catalogue::Catalogue;
@@ -28,8 +28,9 @@ pub struct Parting {
 }
 
 impl Parting {
-    fn saw_the_end(self, now: Time) -> bool {
-        self.at.since(self.current) <= MAX_LAG && now.since(self.at) <= MAX_ABSENCE
+    /// Whether the stream had read to the end of the log, and has been away no longer than `absence`.
+    fn saw_the_end(self, absence: Duration) -> bool {
+        self.at.since(self.current) <= MAX_LAG && Time::now().since(self.at) <= absence
     }
 }
 
@@ -45,29 +46,99 @@ pub async fn may_have_lost(
     let group = server.group().and_then(|name| format!("{name}:1").parse::<GtidSet>().ok());
     let is_same_group =
         group.zip(last.gtids.as_ref()).is_some_and(|(it, ours)| it.is_related_to(ours));
-    if parting.saw_the_end(Time::now()) || is_same_group || server.is_galera() {
+    if parting.saw_the_end(MAX_ABSENCE) || is_same_group || server.is_galera() {
         return Ok(false);
     }
-    // After a switchover the old primary is often a listed replica, and can say what it had.
-    let answers = join_all(replicas.iter().map(|replica| ask_if_old_primary(replica, last))).await;
+    Ok(!has_all_of(&last.server, Intact::HasPlace(&last.at), new, replicas).await?)
+}
+
+/// Whether another primary has come and gone unwatched, and may have taken transactions with it. Its
+/// others are in the log of `new` between `read` and `end`, even if `new` is the server of `last` again.
+pub async fn may_have_lost_between(
+    last: &Position,
+    (read, end): (&GtidSet, &GtidSet),
+    parting: Parting,
+    new: &mut Catalogue,
+    replicas: &[Endpoint],
+) -> Result<bool, Error> {
+    let server = new.server.clone();
+    if parting.saw_the_end(MAX_LAG) || server.group().is_some() || server.is_galera() {
+        return Ok(false);
+    }
+    let connection = new.connection().await?;
+    let mut authors = server.authors_between(connection, read, end).await?;
+    let has_written = authors.remove(&*server.id);
+    authors.remove(&*last.server);
+    if authors.is_empty() || is_replica(&server, has_written, connection).await? {
+        return Ok(false);
+    }
+    for author in authors {
+        if !has_all_of(&author, Intact::HasOwnAfter(read), new, replicas).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A replica's log is always another server's work. A promotion may leave a stopped channel behind.
+async fn is_replica(
+    server: &Server,
+    has_written: bool,
+    connection: &mut Connection,
+) -> Result<bool, Error> {
+    match server.channels(connection).await {
+        // The verdict asks for the grant.
+        Err(error) if error.is_denied() => Ok(server.variable("read_only") != "OFF"),
+        channels => Ok(channels?.iter().any(|channel| channel.is_applying || !has_written)),
+    }
+}
+
+/// What an old primary's binlog has, unless the server has been rebuilt.
+#[derive(Clone, Copy)]
+enum Intact<'a> {
+    HasPlace(&'a FilePosition),
+    /// The transactions that it made after these.
+    HasOwnAfter(&'a GtidSet),
+}
+
+/// Whether `new` is shown to have every transaction of the old primary with this `id`. After a
+/// switchover that one is often a listed replica, and can say what it had.
+async fn has_all_of(
+    id: &str,
+    intact: Intact<'_>,
+    new: &mut Catalogue,
+    replicas: &[Endpoint],
+) -> Result<bool, Error> {
+    let answers = join_all(replicas.iter().map(|it| ask_if_old_primary(it, id, intact))).await;
     let Some(had) = answers.into_iter().find_map(|answer| answer.ok().flatten()) else {
-        return Ok(true);
+        return Ok(false);
     };
-    let known = server.known_gtids(new.connection().await?).await?;
-    Ok(had.iter().any(|gtids| gtids.shared_with(&known) != *gtids))
+    let known = new.server.clone().known_gtids(new.connection().await?).await?;
+    Ok(had.iter().all(|gtids| gtids.shared_with(&known) == *gtids))
 }
 
 /// Its transactions, if it is the old primary and has not been rebuilt since.
 async fn ask_if_old_primary(
     replica: &Endpoint,
-    last: &Position,
+    id: &str,
+    intact: Intact<'_>,
 ) -> Result<Option<Vec<GtidSet>>, Error> {
     let mut connection = Connection::open(replica).await?;
     connection.patience = Duration::from_secs(5);
     let (server, mut had) = (Server::describe(&mut connection).await?, None);
-    if server.id == last.server {
+    if *server.id == *id {
         let files = server.log_files(&mut connection).await?;
-        if files.iter().any(|end| end.file == last.at.file && end.reached(&last.at)) {
+        let is_intact = match (intact, files.first()) {
+            (_, None) => false,
+            (Intact::HasPlace(at), _) => {
+                files.iter().any(|end| end.file == at.file && end.reached(at))
+            }
+            (Intact::HasOwnAfter(read), Some(oldest)) => {
+                let gone = server.unsendable_gtids(&mut connection, &oldest.file).await?;
+                !gone.authors_beyond(read).contains(id)
+            }
+        };
+        if is_intact {
             had = Some(server.known_gtids(&mut connection).await?);
         }
     }

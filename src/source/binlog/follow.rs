@@ -77,6 +77,8 @@ pub struct Follower {
     /// application may have cached those rows under their keys, so they too meet those changes.
     earlier_rules: Rules,
     parting: Parting,
+    /// Where the log ended when a connection last began with a purge, which covers any failover before.
+    purged_for: GtidSet,
     output: mpsc::Sender<StreamEvent>,
     /// Failures in a row, and those among them in which the log could not be read.
     failures: u32,
@@ -104,7 +106,7 @@ impl Follower {
         };
         let server_id =
             source.config.server_id.filter(|_| !is_replay).unwrap_or_else(random_server_id);
-        let (parting, failures, unreadable) = Default::default();
+        let (parting, purged_for, failures, unreadable) = Default::default();
         Self {
             source,
             server_id,
@@ -114,6 +116,7 @@ impl Follower {
             witness,
             earlier_rules,
             parting,
+            purged_for,
             output,
             failures,
             unreadable,
@@ -194,6 +197,20 @@ impl Follower {
         let (looked, conduct) =
             (Time::now(), conduct_of(&server, catalogue.connection().await?).await?);
         let unread = resumption.take_unlogged(&mut catalogue, &conduct, &self.witness).await?;
+        if let (Some(last), Some(read), Some(end)) =
+            (last, &resumption.position.gtids, &resumption.end.gtids)
+            && resumption.purge.is_none()
+            && !self.is_replay
+        {
+            let mut read = read.clone();
+            read.extend(&self.purged_for);
+            let (unread, replicas) = ((&read, end), &config.replicas);
+            if failover::may_have_lost_between(last, unread, self.parting, &mut catalogue, replicas)
+                .await?
+            {
+                resumption.purge = Some(Reason::Failover);
+            }
+        }
         let former = rules.dropped_from(&self.earlier_rules);
         let mut survey = Survey::take(catalogue, config, &rules.and(&former)).await?;
         survey.catalogue.hang_up().await;
@@ -230,6 +247,9 @@ impl Follower {
             self.output.clone(),
         );
         reader.start(resumption.purge, missed).await?;
+        if purged {
+            self.purged_for = resumption.end.gtids.clone().unwrap_or_default();
+        }
         // The source must be followed even while reading is paused, since only the new one can open the gate.
         let moved = watchdog::source_moved(self.source.sightings.clone(), &resumption.end);
         let changed = watchdog::conduct_changed(self.source.sightings.clone(), &conduct, looked);

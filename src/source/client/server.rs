@@ -1,6 +1,6 @@
 //! What a server is, how it is set, and what its binlog holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
@@ -173,6 +173,25 @@ impl Server {
             mariadb_gtids(connection, "gtid_slave_pos").await?,
         ]
         .concat())
+    }
+
+    /// The servers that made the transactions after `read` in its binlog, which ends with `end`.
+    pub async fn authors_between(
+        &self,
+        connection: &mut Connection,
+        read: &GtidSet,
+        end: &GtidSet,
+    ) -> Result<BTreeSet<String>, Error> {
+        if !self.is_mariadb() {
+            return Ok(end.authors_beyond(read));
+        }
+        // MariaDB's position names only the last server of each domain.
+        let each = mariadb_gtids(connection, "gtid_binlog_state").await?;
+        Ok(each
+            .iter()
+            .filter(|it| end.contains(it))
+            .flat_map(|it| it.authors_beyond(read))
+            .collect())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The source's address comes to lead to a promoted replica.
 
 use super::stream::through_proxy;
-use crate::rig::Rig;
+use crate::rig::{Rig, set, unknown_reasons};
 use crate::support::mysql::{Mysql, gtid_options, is_mariadb, no_gtid_options};
 use crate::support::proxy::Proxy;
 use crate::support::wait_until;
@@ -25,12 +25,16 @@ fn promote(rig: &mut Rig, replica: Mysql, proxy: &Proxy) {
 pub fn switch_over(rig: &mut Rig, replica: Mysql, proxy: &Proxy) -> Mysql {
     replica.replication("STOP REPLICA; RESET REPLICA ALL");
     let old_primary = std::mem::replace(&mut rig.mysql, replica);
+    follow_again(&old_primary, &rig.mysql);
+    proxy.send_new_connections_to(&[&rig.mysql.server.port]);
+    old_primary
+}
+
+fn follow_again(old_primary: &Mysql, new: &Mysql) {
     if is_mariadb() {
         old_primary.run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
     }
-    old_primary.follow(&rig.mysql);
-    proxy.send_new_connections_to(&[&rig.mysql.server.port]);
-    old_primary
+    old_primary.follow(new);
 }
 
 #[test]
@@ -119,6 +123,56 @@ fn a_failover_that_nobody_watched_purges_for_what_it_may_have_lost() {
         }
         rig.wait_until_deleted("user:1");
         rig.expect(&["user:lock"], &["failover"]);
+    }
+}
+
+#[test]
+fn a_primary_that_came_and_went_unwatched_purges_unless_it_can_say_that_it_lost_nothing() {
+    let (mut rig, mut other, proxy) = pair(&gtid_options());
+    rig.daemon.set("source.replicas", other.url()).start();
+    for loses_a_write in [false, true] {
+        rig.settle();
+        rig.daemon.stop();
+        rig.redis.fill(["user:3", "user:lock"]);
+        other.catch_up_with(&rig.mysql);
+        let first = switch_over(&mut rig, other, &proxy);
+        rig.change(1);
+        first.catch_up_with(&rig.mysql);
+        if loses_a_write {
+            first.replication("STOP REPLICA");
+            rig.change(2);
+        }
+        // The checkpoint's own server is the primary again, so its position is as good as ever.
+        first.replication("STOP REPLICA; RESET REPLICA ALL");
+        other = std::mem::replace(&mut rig.mysql, first);
+        proxy.point_at(&[&rig.mysql.server.port]);
+        if loses_a_write {
+            rig.daemon.set("second_delete.max_replica_wait", "1s").start();
+            rig.wait_until_deleted("user:2");
+            assert_eq!(unknown_reasons(&rig.daemon), set(["failover"]));
+        } else {
+            follow_again(&other, &rig.mysql);
+            rig.daemon.start();
+            rig.expect(&["user:3", "user:lock"], &[]);
+        }
+    }
+}
+
+#[test]
+fn a_source_that_is_a_replica_purges_nothing_for_its_primarys_unread_changes() {
+    let (mut rig, replica) = Rig::with_replica(&gtid_options());
+    rig.daemon.set("source.url", replica.url()).set("source.replicas", "").start();
+    rig.redis.fill(["user:3"]);
+    for is_stopped in [false, true] {
+        rig.daemon.stop();
+        rig.change(1);
+        replica.catch_up_with(&rig.mysql);
+        if is_stopped {
+            replica.replication("STOP REPLICA");
+        }
+        rig.daemon.start();
+        rig.wait_until_deleted("user:1");
+        assert!(unknown_reasons(&rig.daemon).is_empty() && rig.redis.has("user:3"));
     }
 }
 
