@@ -52,8 +52,9 @@ pub async fn may_have_lost(
     Ok(!has_all_of(&last.server, Intact::HasPlace(&last.at), new, replicas).await?)
 }
 
-/// Whether another primary has come and gone unwatched, and may have taken transactions with it. Its
-/// others are in the log of `new` between `read` and `end`, even if `new` is the server of `last` again.
+/// Whether another primary has come and gone unwatched, and may have taken transactions with it.
+/// Those that it passed on are in the log of `new`, between `read` and `end`. That shows it even if
+/// `new` is the server of `last` again.
 pub async fn may_have_lost_between(
     last: &Position,
     (read, end): (&GtidSet, &GtidSet),
@@ -67,9 +68,8 @@ pub async fn may_have_lost_between(
     }
     let connection = new.connection().await?;
     let mut authors = server.authors_between(connection, read, end).await?;
-    let has_written = authors.remove(&*server.id);
-    authors.remove(&*last.server);
-    if authors.is_empty() || is_replica(&server, has_written, connection).await? {
+    authors.retain(|author| **author != *server.id && **author != *last.server);
+    if authors.is_empty() || is_replica(&server, connection).await? {
         return Ok(false);
     }
     for author in authors {
@@ -80,16 +80,14 @@ pub async fn may_have_lost_between(
     Ok(false)
 }
 
-/// A replica's log is always another server's work. A promotion may leave a stopped channel behind.
-async fn is_replica(
-    server: &Server,
-    has_written: bool,
-    connection: &mut Connection,
-) -> Result<bool, Error> {
+/// A replica's log is always another server's work. A promotion may leave a stopped channel behind,
+/// so such a channel counts only on a server that takes no writes.
+async fn is_replica(server: &Server, connection: &mut Connection) -> Result<bool, Error> {
+    let is_read_only = server.variable("read_only") != "OFF";
     match server.channels(connection).await {
         // The verdict asks for the grant.
-        Err(error) if error.is_denied() => Ok(server.variable("read_only") != "OFF"),
-        channels => Ok(channels?.iter().any(|channel| channel.is_applying || !has_written)),
+        Err(error) if error.is_denied() => Ok(is_read_only),
+        channels => Ok(channels?.iter().any(|channel| channel.is_applying || is_read_only)),
     }
 }
 

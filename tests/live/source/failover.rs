@@ -138,12 +138,14 @@ fn a_primary_that_came_and_went_unwatched_purges_unless_it_can_say_that_it_lost_
         let first = switch_over(&mut rig, other, &proxy);
         rig.change(1);
         first.catch_up_with(&rig.mysql);
+        // A promotion in a hurry leaves the channel behind.
+        first.replication("STOP REPLICA");
         if loses_a_write {
-            first.replication("STOP REPLICA");
             rig.change(2);
+        } else {
+            first.replication("RESET REPLICA ALL");
         }
         // The checkpoint's own server is the primary again, so its position is as good as ever.
-        first.replication("STOP REPLICA; RESET REPLICA ALL");
         other = std::mem::replace(&mut rig.mysql, first);
         proxy.point_at(&[&rig.mysql.server.port]);
         if loses_a_write {
@@ -169,6 +171,7 @@ fn a_source_that_is_a_replica_purges_nothing_for_its_primarys_unread_changes() {
         replica.catch_up_with(&rig.mysql);
         if is_stopped {
             replica.replication("STOP REPLICA");
+            replica.run("SET GLOBAL read_only = ON; ANALYZE TABLE shop.users");
         }
         rig.daemon.start();
         rig.wait_until_deleted("user:1");
