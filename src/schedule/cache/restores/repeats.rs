@@ -122,6 +122,20 @@ mod tests {
     }
 
     #[test]
+    fn a_clock_that_is_behind_does_not_join_a_new_replay_to_an_old_one() {
+        let mut repeats = Repeats::default();
+        for time in (1..=MAX_REPLAYS as u64).map(|number| 5000 + 100 * number) {
+            repeats.add_replay(Frontier::Since(Time(time)), Time(time));
+        }
+        let before = finished(9000, repeats.generation);
+        // So many follow that the first of them may be joined to another.
+        for time in (0..=EXACT_REPLAYS as u64).map(|number| 9000 + 100 * number) {
+            repeats.add_replay(Frontier::Since(Time(time)), Time(time - 7200));
+        }
+        assert_eq!(repeats.lowered(&before), before);
+    }
+
+    #[test]
     fn takeovers_soon_after_a_long_replay_do_not_bring_that_back_whatever_their_clocks_say() {
         for clock in [90_001, 90_000 - 7200] {
             let mut repeats = Repeats::default();
